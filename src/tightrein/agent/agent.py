@@ -1,0 +1,141 @@
+"""`Agent`: a model, its instructions and its tools, and the ways to run them."""
+
+import secrets
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from ..errors import ConfigError
+from ..gate.budget import Budget
+from ..gate.claims import Claim
+from ..gate.run import Out, Run, load_run
+from ..journal.store import Location, open_store
+from ..jsontext import to_text
+from ..models.model import Model
+from ..tools.toolbox import Toolbox
+from .blocking import block
+from .runner import DEFAULT_INSTRUCTIONS, Runner
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Agent(Generic[Out]):
+    """An agent. It is immutable, and safe to share across tasks and threads.
+
+        agent = Agent("deepseek:deepseek-flash", tools=[track, refund], budget=Budget(cost="¥0.50"))
+        run = agent.run("Where is order A1001?", id="ticket-42")
+
+    Args:
+        model: A `Model`, or "provider:name".
+        name: Runs belong to an agent by its name, so give each agent that shares a journal its own.
+        instructions: The system prompt. It replaces `DEFAULT_INSTRUCTIONS`.
+        tools: Functions, plain or declared with `@tool`. No other tool can run.
+        budget: The limits of each run.
+        finish: Takes a run that is ending as done, stopped or handed off, and returns the text that it ends with.
+        journal: A SQLite file or ":memory:". By default `TIGHTREIN_DB`, else `.tightrein/runs.db`.
+    """
+
+    model: Model
+    name: str
+    instructions: str
+    tools: tuple[Callable[..., Any], ...]
+    budget: Budget
+    finish: Callable[[Run[Any]], str] | None
+    journal: Location
+
+    def __init__(
+        self,
+        model: Model | str,
+        *,
+        name: str = "agent",
+        instructions: str = DEFAULT_INSTRUCTIONS,
+        tools: Iterable[Callable[..., Any]] = (),
+        budget: Budget | None = None,
+        finish: Callable[[Run[Any]], str] | None = None,
+        journal: Location = None,
+    ) -> None:
+        self._runner: Runner
+        model, budget = model if isinstance(model, Model) else Model(model), budget or Budget()
+        for option, value, kind in (
+            ("name", name, str),
+            ("instructions", instructions, str),
+            ("budget", budget, Budget),
+        ):
+            if not isinstance(value, kind):
+                raise ConfigError(f"Agent({option}={value!r:.80}) must be a {kind.__name__}.")
+        if callable(tools):
+            raise ConfigError("Agent(tools=) takes a list of tools. Write tools=[...].")
+        tools = tuple(tools)
+        runner = Runner(model, to_text(instructions), Toolbox(tools), budget, finish)
+        vars(self).update(model=model, name=name, instructions=instructions, tools=tools, budget=budget)
+        vars(self).update(finish=finish, journal=journal, _runner=runner)
+
+    async def arun(
+        self,
+        input: object,
+        *,
+        id: str | None = None,
+        session: str | None = None,
+        scope: str | None = None,
+        budget: Budget | None = None,
+        deps: object = None,
+    ) -> Run[Out]:
+        """Runs the agent until it ends or must wait for a person. An input that is not text is sent as JSON.
+
+        Args:
+            id: The same id returns the finished run, or resumes it.
+            session: Carries a conversation across runs.
+            scope: A user or tenant. Ids and sessions never cross it.
+            budget: Limits for this run, over the agent's.
+            deps: Reaches tools as `Call.deps`, and is not recorded.
+        """
+        text = "" if input is None else to_text(input)
+        claim = Claim(self.name, new_id() if id is None else id, scope_key(scope), text, session, budget, deps)
+        return await self._runner.advance(open_store(self.journal), claim)
+
+    def run(
+        self,
+        input: object,
+        *,
+        id: str | None = None,
+        session: str | None = None,
+        scope: str | None = None,
+        budget: Budget | None = None,
+        deps: object = None,
+    ) -> Run[Out]:
+        """`arun`, blocking. It also works where an event loop is running, as in Jupyter."""
+        return block(self.arun(input, id=id, session=session, scope=scope, budget=budget, deps=deps))
+
+    async def aresume(
+        self, id: str, *, scope: str | None = None, budget: Budget | None = None, deps: object = None
+    ) -> Run[Out]:
+        """Continues a waiting, failed, crashed or stopped run. `budget` is the new total, not an addition."""
+        claim = Claim(self.name, id, scope_key(scope), budget=budget, deps=deps)
+        return await self._runner.advance(open_store(self.journal), claim)
+
+    def resume(
+        self, id: str, *, scope: str | None = None, budget: Budget | None = None, deps: object = None
+    ) -> Run[Out]:
+        """`aresume`, blocking."""
+        return block(self.aresume(id, scope=scope, budget=budget, deps=deps))
+
+    async def acancel(self, id: str, *, scope: str | None = None) -> Run[Out]:
+        """Cancels a run for good, from any process. No new effect starts; a running write finishes and is recorded."""
+        store, key = open_store(self.journal), scope_key(scope)
+        if store.database.exists():
+            await store.commits.submit(lambda db: store.cancel(db, key, id), synced=True)
+        return await load_run(store, key, id)
+
+    def cancel(self, id: str, *, scope: str | None = None) -> Run[Out]:
+        """`acancel`, blocking."""
+        return block(self.acancel(id, scope=scope))
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def scope_key(scope: str | None) -> str:
+    if scope is not None and not scope:
+        # An empty tenant id is a bug upstream, and would put the run among the unscoped ones.
+        raise ConfigError(f"scope={scope!r} is empty. Give a user or tenant id as a string, or leave scope out.")
+    return scope or ""

@@ -1,0 +1,125 @@
+"""Every error that tightrein raises.
+
+TightreinError
+├── ConfigError         a declaration or an argument is wrong; nothing was started
+├── JournalError        the journal cannot be read or written
+├── RunNotFound
+├── RunConflict         the id belongs to a run with another input, agent or session
+├── SessionBusy         an earlier turn of the session is unfinished
+├── AlreadyDecided
+├── NoOutput            `.output` of a run that is not done
+├── ToolError           raised by a tool, read by the model
+└── RunFailed           carries `.run`, which can be resumed
+    ├── Diverged
+    └── ProviderError
+        ├── BadKey
+        ├── OutOfCredit
+        ├── ContentFiltered
+        └── ContextOverflow
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .gate.run import Run
+    from .money import Usage
+
+
+class TightreinError(Exception):
+    """The root of the tree."""
+
+
+class ConfigError(TightreinError, ValueError):
+    """A declaration or an argument is wrong."""
+
+
+class JournalError(TightreinError):
+    """The journal cannot be read or written. No effect starts without it."""
+
+
+class RunNotFound(TightreinError, LookupError):
+    """The journal holds no run with that id in that scope."""
+
+
+class RunConflict(TightreinError):
+    """The id belongs to a run with another input, agent or session."""
+
+
+class SessionBusy(TightreinError):
+    """An earlier turn of the session, `.run`, must be resumed or cancelled first."""
+
+    run: Run[Any]
+
+
+class AlreadyDecided(TightreinError):
+    """Someone decided this pending first, or its run was cancelled."""
+
+
+class NoOutput(TightreinError):
+    """The run is not done, so it has no answer. Its `.text` holds what there is."""
+
+
+class ToolError(TightreinError):
+    """Raise it in a tool to tell the model why the call did nothing."""
+
+
+class RunFailed(TightreinError):
+    """A provider or configuration failure ended the run. `.run` keeps the paid work and can be resumed."""
+
+    reason = "config"
+    run: Run[Any]
+
+
+class Diverged(RunFailed):
+    """The code no longer matches a call that the journal recorded."""
+
+    reason = "diverged"
+
+
+class ProviderError(RunFailed):
+    """A model call failed. `.status` is the HTTP status, where there was one."""
+
+    reason = "provider"
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        transient: bool = False,
+        retry_after: float | None = None,
+        billed: bool = False,
+        usage: Usage | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.transient = transient
+        self.retry_after = retry_after
+        self.billed = billed
+        self.usage = usage
+
+
+class BadKey(ProviderError):
+    """The API key is missing or was refused."""
+
+    reason = "key"
+
+
+class OutOfCredit(ProviderError):
+    """The account has no credit left, or has reached a spending limit at the provider."""
+
+    reason = "credit"
+
+
+class ContentFiltered(ProviderError):
+    """The provider's content filter refused the request or the reply."""
+
+    reason = "filter"
+
+
+class ContextOverflow(ProviderError):
+    """The request does not fit the model's window."""
+
+    reason = "overflow"

@@ -1,0 +1,91 @@
+"""Becoming a run's owner: by starting it, or by taking over one that is parked, failed, or whose owner died."""
+
+import asyncio
+import secrets
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..errors import ConfigError, RunConflict
+from ..journal.entries import Started
+from ..journal.leases import Lease
+from ..journal.sqlite import Connection
+from ..journal.store import Row, Store
+from .budget import Budget
+from .gate import Gate
+from .record import Record
+from .run import Run, load_run
+
+POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A caller's request to advance a run. One with no input is a resume."""
+
+    agent: str
+    id: str
+    scope: str
+    input: str | None = None
+    session: str | None = None
+    budget: Budget | None = None
+    deps: object = None
+    target: str = ""
+
+    def __post_init__(self) -> None:
+        for name, value in (("id", self.id), ("scope", self.scope or None), ("session", self.session)):
+            if value is not None and not (isinstance(value, str) and 0 < len(value) <= 512 and value.isprintable()):
+                raise ConfigError(f"{name}={value!r:.80} must be a string of 1 to 512 printable characters.")
+        if self.input is not None and not self.input.strip():
+            raise ConfigError("The input is empty, so there is nothing to ask the model.")
+        if not isinstance(self.budget, Budget | None):
+            raise ConfigError(f'budget={self.budget!r} must be a Budget, such as Budget(cost="$0.50").')
+
+
+async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
+    """Returns the run's gate and its row as it was before, or the run itself if there is nothing left to do."""
+    if claim.input is not None:
+        started = Started(claim.input, secrets.token_hex(8), claim.deps is not None, claim.target)
+        row, lease = await store.commits.submit(
+            lambda db: store.create(db, claim.scope, claim.id, claim.agent, claim.session, started)
+        )
+        if lease:
+            return Gate(store, row, lease, Record([started]), claim.deps), None
+    waited = False
+    while True:
+        run = await load_run(store, claim.scope, claim.id)
+        seen = run._row
+        _refuse_conflict(run, claim)
+        if store.is_live(seen):
+            await _outlast(store, seen)
+            waited = True
+            continue
+        # What the owner that we waited for came to is our answer too.
+        resumable = ("queued", "running") if waited else ("queued", "running", "waiting", "failed")
+        if run.status not in resumable and not (run.status == "stopped" and claim.input is None and not waited):
+            return run
+        if run._record.started.deps and claim.deps is None:
+            raise ConfigError(f"Run {run.id!r} was started with deps=, which are not recorded. Pass them again.")
+        if taken := await store.commits.submit(partial(_take, store, seen)):
+            row, lease, bodies = taken
+            return Gate(store, row, lease, Record(store.decode(bodies)), claim.deps), seen
+
+
+def _take(store: Store, seen: Row, db: Connection) -> tuple[Row, Lease, list[str]] | None:
+    taken = store.take(db, seen)
+    return taken and (*taken, store.bodies(db, seen.key))
+
+
+async def _outlast(store: Store, row: Row) -> None:
+    """Waits until the run's owner has finished or died."""
+    while (now := await store.commits.submit(lambda db: store.find(db, row.scope, row.id))) and store.is_live(now):
+        await asyncio.sleep(POLL_SECONDS)
+
+
+def _refuse_conflict(run: Run[Any], claim: Claim) -> None:
+    pairs = [("agent", run.agent, claim.agent)]
+    if claim.input is not None:
+        pairs += [("input", run.input, claim.input), ("session", run.session or "", claim.session or "")]
+    for name, recorded, given in pairs:
+        if recorded != given:
+            raise RunConflict(f"Run {run.id!r} has the {name} {recorded!r:.80}, not {given!r:.80}. Use a new id.")

@@ -1,0 +1,128 @@
+"""An owner's hold on a run: its entries, its clock, and the point past which no effect may start.
+
+`model_calls.py` and `tool_calls.py` take each kind of effect through it.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from ..journal.entries import Decided, Ended, Entry, ModelIntent, Opened, ToolIntent, Waited, encode
+from ..journal.leases import Lease
+from ..journal.store import Row, Store
+from .attempt import Attempt, Finish
+from .budget import Budget, Limits
+from .record import Record
+from .run import Run, load_run
+
+T = TypeVar("T")
+
+
+class Halt(Exception):
+    """No further effect may start: the run is out of `time`, `cancelled`, `interrupted`, or `lost` to another owner."""
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+class Gate:
+    def __init__(self, store: Store, row: Row, lease: Lease, record: Record, deps: object) -> None:
+        self.store, self.row, self.lease, self.record, self.deps = store, row, lease, record, deps
+        self.said: tuple[str, ...] = (record.started.input,)
+        self.limits = Limits(Budget())
+        self.last_write: Decided | None = None  # its result, in case the journal no longer takes this owner's entries
+        self._halt = ""
+        self._deadline = float("inf")
+        self._windows: set[asyncio.Timeout] = set()
+        self._loop = asyncio.get_running_loop()
+        lease.on_change = self._lease_changed
+
+    def open(self, budget: Budget) -> None:
+        """Starts the run's clock."""
+        self.append(Opened(budget.cost, budget.tokens, budget.steps, budget.seconds))
+        self.limits = Limits(budget)
+        self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
+
+    def append(self, entry: Entry) -> None:
+        """Adds an entry, which is committed with whatever follows it at once."""
+        self.record.add(entry)
+        self.store.commits.append(self.lease, encode(entry), intent=isinstance(entry, ModelIntent | ToolIntent))
+
+    async def commit(self, *, synced: bool) -> None:
+        """Waits until all that was appended is in the journal."""
+        await self.store.commits.submit(synced=synced)
+        if self.lease.failure:
+            raise self.lease.failure
+
+    @property
+    def halted(self) -> str:
+        """Why no effect may start, or ""."""
+        lease = self.lease
+        if lease.lost or lease.cancelled:
+            return "lost" if lease.lost else "cancelled"
+        return self._halt or ("time" if time.monotonic() >= self._deadline else "")
+
+    def check(self) -> None:
+        if reason := self.halted:
+            raise Halt(reason)
+
+    def interrupt(self, reason: str = "") -> None:
+        """Ends every wait that may be cut short. A running write is not among them."""
+        self._halt = self._halt or reason
+        for window in self._windows:
+            if not window.expired():
+                window.reschedule(0)
+
+    async def within(self, seconds: float | None, work: Awaitable[T]) -> T:
+        """Awaits work that may be cut short: by a halt, with `Halt`, or after `seconds`, with `TimeoutError`."""
+        # A timer may fire a hair early, and the halt must be visible by then.
+        left = 0 if self.halted else self._deadline - time.monotonic() + 0.002
+        try:
+            async with asyncio.timeout(left if seconds is None else min(seconds, left)) as window:
+                self._windows.add(window)
+                try:
+                    return await work
+                finally:
+                    self._windows.remove(window)
+        except TimeoutError:
+            self.check()
+            raise
+
+    async def off_the_clock(self, cause: str, work: Awaitable[T]) -> T:
+        """Awaits work whose time does not count against the budget."""
+        left, self._deadline = self._deadline - time.monotonic(), time.monotonic() + 1e9
+        try:
+            return await self.within(None, work)
+        finally:
+            self._deadline = time.monotonic() + left
+            self.append(Waited(cause))
+
+    async def attempt(self, function: Callable[[], Any], is_async: bool, seconds: float) -> Finish:
+        """Runs a user's function that has no effect."""
+        attempt = Attempt(function, is_async)
+        try:
+            return await self.within(seconds, attempt.wait())
+        except TimeoutError:
+            return Finish(error=TimeoutError(f"no result after {seconds:g} s"))
+        finally:
+            attempt.abandon()
+
+    def preview(self, ended: Ended) -> Run[Any]:
+        """The run as it will be once it has ended this way."""
+        self.record.ended = ended
+        return Run(self.store, self.row._replace(status=ended.status, owner=None), self.record)
+
+    async def close(self, ended: Ended) -> Run[Any]:
+        store, lease = self.store, self.lease
+        kept = await store.commits.submit(lambda db: not lease.failure and store.release(db, lease, ended), synced=True)
+        if lease.failure:
+            raise lease.failure
+        if lease.lost and (decided := self.last_write):
+            await store.commits.submit(lambda db: store.decide(db, lease.key, decided), synced=True)
+        return self.preview(ended) if kept else await load_run(store, self.row.scope, self.row.id)
+
+    def _lease_changed(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self.interrupt)

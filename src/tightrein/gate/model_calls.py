@@ -1,0 +1,122 @@
+"""A model call's way through the gate: reserve its worst case, record that, send it, settle."""
+
+import asyncio
+import logging
+import time
+from typing import Protocol
+
+from ..errors import ProviderError, RunFailed
+from ..journal.entries import ModelIntent, ModelResult
+from ..messages import Reply
+from ..money import Money, Price, Usage
+from .budget import Fit
+from .gate import Gate, Halt
+from .record import Request
+from .retries import backoff
+
+_LONGEST_WAIT = 120
+
+log = logging.getLogger("tightrein")
+
+
+class ModelCall(Protocol):
+    """A request that is ready to send, but for its output cap."""
+
+    name: str
+    timeout: float
+    retries: int
+
+    @property
+    def digest(self) -> int: ...
+
+    @property
+    def input_bound(self) -> int:
+        """The most input tokens that the request can be billed for."""
+
+    @property
+    def cap(self) -> int:
+        """The output cap that the call would have if money were no object."""
+
+    def price(self, input_tokens: int, start: float, end: float) -> Price | None:
+        """The dearest price that applies to a request of that size between those times."""
+
+    async def send(self, cap: int) -> tuple[Reply, Usage | None]: ...
+
+
+def fit(gate: Gate, call: ModelCall, *, hold_back: bool) -> tuple[Fit, Price | None]:
+    """How the call fits into what the run has left. `hold_back` keeps the wrap-up's share out of it."""
+    now, bound = time.time(), call.input_bound
+    price = call.price(bound, now, now + call.timeout)
+    if price is None and gate.limits.needs_price:
+        raise RunFailed(
+            f'No price is known for "{call.name}", so a cost budget cannot hold. '
+            "Pass Model(..., price=Price(input=..., output=...))."
+        )
+    return gate.limits.fit(gate.record.spent, gate.record.tokens, bound, call.cap, price, hold_back=hold_back), price
+
+
+async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool) -> Request | str:
+    """Returns the request that was answered, or the name of the budget field that left no room for one."""
+    tries = 0
+    while True:
+        gate.check()
+        (cap, limit), price = fit(gate, call, hold_back=hold_back)
+        if not cap:
+            return limit
+        intent = ModelIntent(step, call.name, *_worst_case(call.input_bound, cap, price), limit)
+        gate.append(intent)
+        await gate.commit(synced=True)
+        error = await _send(gate, call, intent)
+        if error is None:
+            return gate.record.requests[step][-1]
+        tries += 1
+        if not error.transient or tries > call.retries or (error.retry_after or 0) > _LONGEST_WAIT:
+            raise error
+        wait = (error.retry_after or 0) + backoff(tries, 0.5)
+        log.warning("%s Trying again in %.1f s.", error, wait)
+        if error.status == 429:
+            await gate.off_the_clock("rate limit", asyncio.sleep(wait))
+        else:
+            await gate.within(None, asyncio.sleep(wait))
+
+
+def _worst_case(input: int, cap: int, price: Price | None) -> tuple[Usage, Money | None]:
+    usage = Usage(input, cap, requests=1, estimated=1)
+    if price is None:
+        return usage, None
+    per_input, per_output = price.dearest
+    return usage, Money.of(input * per_input + cap * per_output, price.input.currency)
+
+
+async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderError | None:
+    if reason := gate.halted:
+        gate.append(ModelResult(intent.step, Usage(), error=f"Not sent: {reason}."))
+        raise Halt(reason)
+    try:
+        reply, usage = await gate.within(call.timeout, call.send(intent.usage.output_tokens))
+    except Halt as halt:
+        gate.append(ModelResult(intent.step, intent.usage, intent.cost, error=f"Cut short: {halt.reason}."))
+        raise
+    except TimeoutError:
+        late = f'"{call.name}" gave no reply within {call.timeout:g} s. Model(..., timeout=) sets that deadline.'
+        error = ProviderError(late, transient=True, billed=True)
+    except ProviderError as caught:
+        error = caught
+    else:
+        gate.append(ModelResult(intent.step, *_bill(call, intent, usage), reply, digest=call.digest))
+        return None
+    usage, cost = _bill(call, intent, error.usage) if error.billed else (Usage(), None)
+    gate.append(ModelResult(intent.step, usage, cost, error=str(error)))
+    return error
+
+
+def _bill(call: ModelCall, intent: ModelIntent, usage: Usage | None) -> tuple[Usage, Money | None]:
+    if usage is None:
+        return intent.usage, intent.cost
+    if usage.total_tokens > intent.usage.total_tokens:
+        log.warning(
+            '"%s" billed %d tokens where %d were reserved: it ignores the output cap, or adds hidden input.',
+            *(call.name, usage.total_tokens, intent.usage.total_tokens),
+        )
+    price = call.price(usage.input_tokens, intent.at, time.time())
+    return usage, price.of(usage) if price else None

@@ -1,0 +1,153 @@
+"""What a run's entries add up to. A live run and a reader of the journal fold them the same way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..journal.entries import (
+    Asked,
+    Decided,
+    Ended,
+    Entry,
+    Invocation,
+    ModelIntent,
+    ModelResult,
+    Opened,
+    Started,
+    Told,
+    ToolIntent,
+    ToolResult,
+    Waited,
+)
+from ..money import Money, Usage
+from .budget import Budget
+
+
+@dataclass(slots=True)
+class Request:
+    """One attempt at a model call."""
+
+    intent: ModelIntent
+    result: ModelResult | None = None
+
+    @property
+    def charge(self) -> ModelIntent | ModelResult:
+        return self.result or self.intent
+
+
+@dataclass(slots=True)
+class CallState:
+    """All that the journal knows of one tool call."""
+
+    step: str
+    call: Invocation | None = None
+    intents: list[ToolIntent] = field(default_factory=list)
+    asked: dict[int, Asked] = field(default_factory=dict)  # by the number of tries before it
+    decided: dict[int, Decided] = field(default_factory=dict)
+    result: ToolResult | None = None
+
+    @property
+    def undecided(self) -> Asked | None:
+        tries = len(self.intents)
+        return None if self.result or tries in self.decided else self.asked.get(tries)
+
+
+class Record:
+    started: Started
+
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.opened: Opened | None = None
+        self.ended: Ended | None = None
+        self.requests: dict[str, list[Request]] = {}
+        self.calls: dict[str, CallState] = {}
+        self.told: dict[str, Told] = {}
+        self.stops: set[str] = set()  # the turns after which the run was once stopped
+        self.spent: dict[str, int] = {}  # units by currency, unsettled reservations included
+        self.tokens = 0
+        self.answered = 0
+        self.seconds = 0.0
+        self.last_like: dict[str, CallState] = {}  # by identity, the last call that ran or was rejected
+        self.last_of_tool: dict[str, str] = {}  # by tool, the identity that last ran
+        self.last_begun = ""
+        self._turn = ""
+        self._clock: float | None = None
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: Entry) -> None:
+        if isinstance(entry, ModelIntent):
+            self.requests.setdefault(entry.step, []).append(Request(entry))
+            self._charge(entry, 1)
+        elif isinstance(entry, ModelResult):
+            self._settle(entry)
+        elif isinstance(entry, ToolIntent):
+            state = self._state(entry.step)
+            state.call, self.last_begun = entry.call, entry.call.identity
+            state.intents.append(entry)
+        elif isinstance(entry, ToolResult):
+            self._close(entry)
+        elif isinstance(entry, Asked):
+            state = self._state(entry.step)
+            state.call, state.asked[entry.tries] = entry.call, entry
+        elif isinstance(entry, Told):
+            self.told[entry.step] = entry
+        elif isinstance(entry, Opened):
+            self.opened, self.ended, self._clock = entry, None, entry.at
+        elif isinstance(entry, Waited):
+            self._clock = entry.at
+        elif isinstance(entry, Ended):
+            self.ended = entry
+            if entry.status == "stopped":
+                self.stops.add(self._turn)
+        elif isinstance(entry, Started):
+            self.started = entry
+        else:
+            self._state(entry.step).decided[entry.tries] = entry
+            return  # not the owner's entry, so it says nothing of the run's clock
+        if self._clock is not None and not self.ended:
+            self.seconds += max(entry.at - self._clock, 0)
+            self._clock = entry.at
+
+    @property
+    def budget(self) -> Budget | None:
+        opened = self.opened
+        return Budget(opened.cost, opened.tokens, opened.steps, opened.seconds) if opened else None
+
+    def answer(self, step: str) -> Request | None:
+        """The attempt that brought this step's reply."""
+        requests = self.requests.get(step)
+        return requests[-1] if requests and requests[-1].result and requests[-1].result.reply else None
+
+    def _state(self, step: str) -> CallState:
+        return self.calls.get(step) or self.calls.setdefault(step, CallState(step))
+
+    def _charge(self, charge: ModelIntent | ModelResult, sign: int) -> None:
+        self.tokens += sign * charge.usage.total_tokens
+        if charge.cost is not None:
+            self.spent[charge.cost.currency] = self.spent.get(charge.cost.currency, 0) + sign * charge.cost.units
+
+    def _settle(self, result: ModelResult) -> None:
+        requests = self.requests.get(result.step)
+        if not requests or requests[-1].result:
+            return  # its intent was refused because the run had just been cancelled
+        requests[-1].result = result
+        self._charge(requests[-1].intent, -1)
+        self._charge(result, 1)
+        if result.reply:
+            self.answered += 1
+            self._turn = result.step if result.step.isdigit() else self._turn
+
+    def _close(self, result: ToolResult) -> None:
+        state = self._state(result.step)
+        state.result = result
+        if state.call and not result.repeat_of and result.outcome in ("ok", "failed", "rejected"):
+            self.last_like[state.call.identity] = state
+            if result.outcome != "rejected":
+                self.last_of_tool[state.call.tool] = state.call.identity
+
+
+def total(requests: Iterable[Request]) -> tuple[Usage, Money | None]:
+    """The usage and cost of some requests. The cost is None if one that was billed has no price."""
+    charges = [request.charge for request in requests if request.charge.usage.requests]
+    costs = [charge.cost for charge in charges if charge.cost is not None]
+    usage = sum((charge.usage for charge in charges), Usage())
+    return usage, sum(costs[1:], costs[0] if costs else Money()) if len(costs) == len(charges) else None

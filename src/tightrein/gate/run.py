@@ -1,0 +1,175 @@
+"""A run as users see it: a snapshot, read from its entries."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain
+from typing import Any, Generic, cast
+
+import msgspec
+from typing_extensions import TypeVar
+
+from ..errors import NoOutput
+from ..journal.entries import Status
+from ..journal.sqlite import Connection
+from ..journal.store import Row, Store
+from ..jsontext import to_text
+from ..messages import Reply, ToolCall
+from ..money import Money, Usage
+from .pending import Pending
+from .record import CallState, Record, Request, total
+
+Out = TypeVar("Out", default=str, covariant=True)
+
+
+@dataclass(frozen=True)
+class ToolStep:
+    """A call that the model asked for.
+
+    `status` is `ok`, `error` (nothing happened), `failed` (it ran, and raised), `rejected`, `cancelled`,
+    `repeat` (answered from the journal), `waiting`, `running`, `unknown` or `skipped` (not reached).
+    """
+
+    key: str
+    tool: str
+    arguments: dict[str, Any]
+    status: str
+    result: str | None
+    seconds: float
+    decided_by: str | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One model call with its retries, and the tool calls that it asked for."""
+
+    key: str
+    model: str
+    answered: bool
+    text: str
+    calls: tuple[ToolStep, ...]
+    usage: Usage
+    cost: Money | None
+    seconds: float
+    errors: tuple[str, ...]
+    note: str  # what the model was told afterwards, such as a loop warning
+
+
+class Run(Generic[Out]):
+    """The state of a run when it was returned. Running out of budget is a status here, not an exception."""
+
+    def __init__(self, store: Store, row: Row, record: Record) -> None:
+        self._store, self._row, self._record = store, row, record
+        self.id = row.id
+        self.agent = row.agent
+        self.scope = row.scope or None
+        self.session = row.session
+        self.status: Status = row.status
+        self.input = record.started.input
+        self._ended = record.ended if record.ended and record.ended.status == row.status else None
+        self.reason = (self._ended.reason or None) if self._ended else None
+
+    @property
+    def output(self) -> Out:
+        """The answer. Raises `NoOutput`, naming the reason, unless the run is done."""
+        if self.status != "done":
+            why = f" (reason: {self.reason})" if self.reason else ""
+            raise NoOutput(f"Run {self.id!r} is {self.status}{why}, so it has no output. See .text for what it has.")
+        return cast(Out, self.text)
+
+    @property
+    def text(self) -> str:
+        """Never empty: the answer, the best partial one, or what is awaited."""
+        if self.status == "waiting":
+            return "\n".join(map(str, self.pending)) or "Decided, and waiting to be resumed."
+        if self._ended and self._ended.text:
+            return self._ended.text
+        why = f" ({self.reason})" if self.reason and self.reason != self.status else ""
+        calls = [call for step in self.steps for call in step.calls if call.status not in ("skipped", "repeat")]
+        lines = [f"- {c.tool}({to_text(c.arguments)[:200]}): {c.status}. {(c.result or '')[:200]}" for c in calls]
+        if len(lines) > 20:
+            lines[:-20] = [f"- ({len(lines) - 20} earlier calls)"]
+        done = "\n".join(["Done so far:", *map(str.rstrip, lines)]) if lines else "No tool was run."
+        return f"The run is {self.status}{why}. {done}"
+
+    @property
+    def usage(self) -> Usage:
+        return self._total[0]
+
+    @property
+    def cost(self) -> Money | None:
+        """What the model calls cost, or None where a price is unknown."""
+        return self._total[1]
+
+    @cached_property
+    def pending(self) -> list[Pending]:
+        calls = self._record.calls.values() if self.status != "cancelled" else ()
+        return [Pending(self._store, self._row, asked) for state in calls if (asked := state.undecided)]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [self._step(key, requests) for key, requests in self._record.requests.items()]
+
+    @cached_property
+    def _total(self) -> tuple[Usage, Money | None]:
+        return total(chain.from_iterable(self._record.requests.values()))
+
+    def _step(self, key: str, requests: list[Request]) -> Step:
+        last, told = requests[-1].result, self._record.told.get(key)
+        reply = last.reply if last else None
+        text, calls = (reply or Reply()).text, (reply or Reply()).calls
+        return Step(
+            key,
+            requests[-1].intent.model,
+            reply is not None,
+            text,
+            tuple(self._tool_step(f"{key}.{position}", call) for position, call in enumerate(calls, 1)),
+            *total(requests),
+            seconds=sum(request.result.at - request.intent.at for request in requests if request.result),
+            errors=tuple(request.result.error for request in requests if request.result and request.result.error),
+            note=told.note if told else "",
+        )
+
+    def _tool_step(self, key: str, call: ToolCall) -> ToolStep:
+        state = self._record.calls.get(key) or CallState(key)
+        result, asked = state.result, state.asked.get(len(state.intents))
+        status: str
+        if result:
+            status = "repeat" if result.repeat_of else result.outcome
+        elif state.intents:
+            live = not asked and self._store.is_live(self._row)
+            status = "running" if live else "cancelled" if state.intents[-1].call.effect == "read" else "unknown"
+        else:
+            status = "waiting" if asked and self.status != "cancelled" else "skipped"
+        return ToolStep(
+            key,
+            call.name,
+            state.call.arguments if state.call else msgspec.json.decode(call.arguments),
+            status,
+            result.text if result else None,
+            seconds=result.at - state.intents[-1].at if result and state.intents else 0.0,
+            decided_by=next((decided.by for decided in reversed(state.decided.values())), None),
+        )
+
+    def __repr__(self) -> str:
+        return f"Run(id={self.id!r}, status={self.status!r}, reason={self.reason!r}, text={self.text[:80]!r})"
+
+
+def fetch(store: Store, db: Connection, scope: str, id: str) -> tuple[Row, list[str]] | None:
+    row = store.find(db, scope, id)
+    return row and (row, store.bodies(db, row.key))
+
+
+def read_run(store: Store, scope: str, id: str) -> Run[Any]:
+    """Reads a run on the calling thread."""
+    found = store.database.read(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
+    if not found:
+        raise store.missing(scope, id)
+    return Run(store, found[0], Record(store.decode(found[1])))
+
+
+async def load_run(store: Store, scope: str, id: str) -> Run[Any]:
+    """Reads a run off the event loop, after all that this loop has appended."""
+    found = await store.commits.submit(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
+    if not found:
+        raise store.missing(scope, id)
+    return Run(store, found[0], Record(store.decode(found[1])))

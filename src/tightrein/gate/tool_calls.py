@@ -1,0 +1,257 @@
+"""A tool call's way through the gate: answered from the journal, parked for a person, or recorded and then done."""
+
+import asyncio
+import contextlib
+import hashlib
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from ..errors import Diverged, JournalError, ToolError
+from ..journal.entries import Asked, Decided, Ending, Invocation, Outcome, ToolIntent, ToolResult, Verdict
+from ..jsontext import to_text
+from ..masking import describe
+from .attempt import Attempt, Finish
+from .call import Call
+from .gate import Gate, Halt
+from .record import CallState
+from .retries import backoff, is_transient
+
+_SAFE_TO_RERUN = ("read", "idempotent")
+_TRIES = 3
+_CRASHED = "The process ended while it ran, or is stalled and may still carry it out. Check before you retry."
+
+log = logging.getLogger("tightrein")
+# Calls that timed out and are still running, by idempotency key. While one lives, it is not begun again.
+_overdue: dict[str, Attempt] = {}
+
+
+class Unusable(Exception):
+    """The tool ran, but its result failed its check."""
+
+
+class Action(NamedTuple):
+    """One of a tool's functions, with its arguments bound."""
+
+    function: Callable[[Call], Any]
+    is_async: bool
+
+
+@dataclass(slots=True)
+class ToolEffect:
+    """A validated call. `run` and `fallback` give the result as text."""
+
+    call: Invocation
+    run: Action
+    timeout: float
+    approve: bool | Action
+    require: Action | None
+    fallback: Action | None
+    repeat: bool
+    ends: Ending | None
+
+
+async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResult | None:
+    """Returns the call's result, or None if it waits for a person. A string is why the call cannot be made."""
+    state = gate.record.calls.get(step)
+    if state and state.result:
+        return state.result
+    if state and state.call:
+        return await _take_up(gate, state, state.call, effect)
+    if isinstance(effect, str):
+        return _close(gate, step, effect, "error")
+    if earlier := _repeat_of(gate, effect):
+        log.warning("%s was asked for again and not run. Declare it with repeat=True to allow that.", effect.call.tool)
+        result = ToolResult(step, earlier.text, earlier.outcome, repeat_of=earlier.step)
+        gate.append(result)
+        return result
+    if refusal := await _refusal(gate, step, effect):
+        return _close(gate, step, refusal, "error")
+    return None if await _ask(gate, step, effect) else await _perform(gate, step, effect)
+
+
+async def ask_ahead(gate: Gate, step: str, effect: ToolEffect) -> None:
+    """Asks for the approval of a call that stands behind a parked one, so that a person sees both at once."""
+    asked = {state.call.identity for state in gate.record.calls.values() if state.call and not state.result}
+    fresh = step not in gate.record.calls and effect.call.identity not in asked and not _repeat_of(gate, effect)
+    if fresh and effect.approve and not await _refusal(gate, step, effect):
+        await _ask(gate, step, effect)
+
+
+async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolEffect | str) -> ToolResult | None:
+    """Continues a call that an earlier owner parked or began. What was recorded outranks today's code."""
+    step, tries = state.step, len(state.intents)
+    decided = state.decided.get(tries)
+    if decided and decided.verdict == "rejected":
+        return _close(gate, step, f"A person rejected this call, so it was not run. {decided.text}".strip(), "rejected")
+    if decided and decided.verdict in ("resolved", "refused"):
+        ends = None if isinstance(effect, str) else effect.ends
+        return _close(gate, step, decided.text, "ok" if decided.verdict == "resolved" else "error", ends)
+    if isinstance(effect, str) or effect.call.identity != call.identity:
+        now = effect if isinstance(effect, str) else f"It now validates as {to_text(effect.call.arguments)}."
+        raise Diverged(
+            f"Run {gate.row.id!r} recorded the call {call.tool}({to_text(call.arguments)}), which today's code does "
+            f"not make. {now} Resume with the earlier code, or reject the call or cancel the run."
+        )
+    rerun = tries and call.effect in _SAFE_TO_RERUN and effect.call.effect in _SAFE_TO_RERUN
+    if not decided and not rerun:
+        if tries not in state.asked:
+            gate.append(Asked(step, tries, call, _CRASHED))
+        return None
+    # Days may have passed since the approval was asked for.
+    if not tries and (refusal := await _refusal(gate, step, effect)):
+        return _close(gate, step, refusal, "error")
+    return await _perform(gate, step, effect)
+
+
+def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
+    """The recorded result that answers for this call, if it must not run again."""
+    call, record = effect.call, gate.record
+    earlier = record.last_like.get(call.identity)
+    if effect.repeat or not earlier or not earlier.result:
+        return None
+    if earlier.result.outcome == "rejected":
+        return earlier.result
+    last = {"write": record.last_of_tool.get(call.tool), "plain": record.last_begun}.get(call.effect)
+    return earlier.result if last == call.identity else None
+
+
+async def _refusal(gate: Gate, step: str, effect: ToolEffect) -> str:
+    error = (await _consult(gate, step, effect, effect.require)).error if effect.require else None
+    return _words(error) if error else ""
+
+
+async def _ask(gate: Gate, step: str, effect: ToolEffect) -> bool:
+    """Records a request for approval, if the call needs one."""
+    call, note = effect.call, ""
+    if call.effect == "write" and not effect.repeat and call.identity in gate.record.last_like:
+        note = "The same call has already run once."
+    elif isinstance(effect.approve, Action):
+        verdict, error = await _consult(gate, step, effect, effect.approve)
+        if verdict is False:
+            return False
+        note = f"Its approve= rule raised {describe(error)}" if error else ""
+    elif not effect.approve:
+        return False
+    gate.append(Asked(step, 0, call, note))
+    return True
+
+
+async def _consult(gate: Gate, step: str, effect: ToolEffect, rule: Action) -> Finish:
+    await gate.commit(synced=False)  # the paid reply is safe before any of the user's code runs
+    return await gate.attempt(partial(rule.function, _context(gate, step)), rule.is_async, effect.timeout)
+
+
+async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
+    call, earlier = effect.call, gate.record.last_like.get(effect.call.identity)
+    key_of = ""
+    if call.effect == "idempotent" and earlier and earlier.result and earlier.result.outcome == "failed":
+        # That call may have landed, so the model's own retry must carry its key.
+        key_of = earlier.intents[-1].key_of or earlier.step
+    context = _context(gate, key_of or step)
+    tries = 0
+    while True:
+        value, error = await _try(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
+        tries += 1
+        again = error and call.effect in _SAFE_TO_RERUN and is_transient(error) and context.key not in _overdue
+        if not again or tries == _TRIES:
+            break
+        await gate.within(None, asyncio.sleep(backoff(tries, 0.2)))
+    ran = isinstance(error, Unusable) and call.effect != "read"
+    if error and not isinstance(error, ToolError) and not ran:
+        log.warning("%s failed: %s", call.tool, describe(error))
+        if call.effect == "write" or (call.effect == "plain" and isinstance(error, _Overdue)):
+            note = str(error) if isinstance(error, _Overdue) else f"It raised {describe(error)}"
+            gate.append(Asked(step, len(gate.record.calls[step].intents), call, note))
+            return None
+        if effect.fallback:
+            spare = _context(gate, key_of or step, "fallback")
+            value, last = await _try(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
+            # The first function's failure stands: it may have had its effect, whatever the fallback says.
+            error = error if last else None
+    if error:
+        return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) else "failed")
+    return _close(gate, step, value, "ok", effect.ends)
+
+
+class _Overdue(TimeoutError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"It gave no result within {seconds:g} s, and may still finish.")
+
+
+async def _try(gate: Gate, intent: ToolIntent, effect: ToolEffect, action: Action, context: Call) -> Finish:
+    """Records the intent and calls the function once."""
+    is_read = intent.call.effect == "read"
+    gate.check()
+    gate.append(intent)
+    await gate.commit(synced=not is_read)
+    # An interruption or the clock does not stop a recorded intent here, or it would be left unknown for nothing.
+    if gate.lease.lost or gate.lease.cancelled:
+        if len(gate.record.calls[intent.step].intents) == 1:
+            _close(gate, intent.step, "Cancelled before it began.", "cancelled")
+        raise Halt(gate.halted)
+    attempt = _overdue.get(context.key)
+    if attempt is None:
+        attempt = Attempt(partial(action.function, context), action.is_async)
+    try:
+        if is_read:
+            finish = await gate.within(effect.timeout, attempt.wait())
+        else:
+            async with asyncio.timeout(effect.timeout):
+                finish = await attempt.wait()
+    except TimeoutError:
+        _leave(gate, intent, context.key, attempt)
+        return Finish(error=_Overdue(effect.timeout))
+    except BaseException:
+        if is_read:
+            attempt.abandon()
+            if gate.lease.cancelled:
+                _close(gate, intent.step, "Cancelled while it ran.", "cancelled")
+        raise
+    if intent.call.effect not in _SAFE_TO_RERUN:
+        gate.last_write = _late_decision(intent.step, len(gate.record.calls[intent.step].intents), finish)
+    return finish
+
+
+def _leave(gate: Gate, intent: ToolIntent, key: str, attempt: Attempt) -> None:
+    """Stops waiting for a call that timed out. A write goes on, and its late result settles the unknown."""
+    store, run, tries = gate.store, gate.row.key, len(gate.record.calls[intent.step].intents)
+    rerun = intent.call.effect in _SAFE_TO_RERUN
+    if rerun and attempt.stoppable:
+        attempt.abandon()
+        return
+
+    def finished(finish: Finish) -> None:
+        if not rerun and (decided := _late_decision(intent.step, tries, finish)):
+            with contextlib.suppress(JournalError):  # it stays unknown
+                store.database.write(lambda db: store.decide(db, run, decided))
+        _overdue.pop(key, None)
+
+    _overdue[key] = attempt
+    attempt.on_finish(finished)
+
+
+def _late_decision(step: str, tries: int, finish: Finish) -> Decided | None:
+    """What a finished write says about its own unknown, if it says anything."""
+    value, error = finish
+    if error and not isinstance(error, ToolError | Unusable):
+        return None
+    verdict: Verdict = "refused" if isinstance(error, ToolError) else "resolved"
+    return Decided(step, tries, verdict, "the tool's late result", _words(error) if error else value)
+
+
+def _context(gate: Gate, step: str, part: str = "") -> Call:
+    key = hashlib.blake2b(f"{gate.record.started.nonce}/{step}/{part}".encode(), digest_size=16).hexdigest()
+    return Call(key, gate.deps, gate.row.id, gate.row.scope or None, gate.said)
+
+
+def _words(error: BaseException) -> str:
+    return (to_text(str(error)) or "Refused.") if isinstance(error, ToolError | Unusable) else describe(error)
+
+
+def _close(gate: Gate, step: str, text: str, outcome: Outcome, ends: Ending | None = None) -> ToolResult:
+    result = ToolResult(step, text, outcome, ends=ends if outcome == "ok" else None)
+    gate.append(result)
+    return result

@@ -1,0 +1,114 @@
+"""Group commit: all that an event loop's runs want written goes into one transaction, on another thread."""
+
+import asyncio
+import contextlib
+import functools
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ..errors import JournalError
+from .leases import Lease, Leases
+from .sqlite import Connection, Database
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10
+_ROWS_A_STATEMENT = 100
+
+
+@functools.cache
+def _append_sql(count: int) -> str:
+    """Appends only for a run's present owner, and an intent only while the run is not cancelled."""
+    return f"""
+        WITH new (run, epoch, intent, body) AS (VALUES {", ".join(["(?, ?, ?, ?)"] * count)})
+        INSERT INTO entries (run, body) SELECT new.run, new.body FROM new CROSS JOIN runs
+        WHERE runs.key = new.run AND runs.epoch = new.epoch AND NOT (new.intent AND runs.status = 'cancelled')"""
+
+
+class _Batch:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.rows: list[tuple[Lease, bool, str]] = []
+        self.jobs: list[tuple[Callable[[Connection], Any] | None, asyncio.Future[Any]]] = []
+        self.synced = False
+
+
+class Commits:
+    def __init__(self, database: Database, leases: Leases) -> None:
+        self._database, self._leases = database, leases
+        self._open: dict[asyncio.AbstractEventLoop, _Batch] = {}
+        self._writing: set[asyncio.AbstractEventLoop] = set()
+        self._queue: queue.SimpleQueue[_Batch] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._started = False
+
+    def append(self, lease: Lease, body: str, *, intent: bool) -> None:
+        """Joins the next commit. A refusal or a failure shows on the lease."""
+        self._batch().rows.append((lease, intent, body))
+
+    def submit(self, work: Callable[[Connection], T] | None = None, *, synced: bool = False) -> "asyncio.Future[T]":
+        """Does `work` after all that was appended so far. The future is done once both are committed."""
+        batch = self._batch()
+        batch.synced |= synced
+        future: asyncio.Future[T] = batch.loop.create_future()
+        batch.jobs.append((work, future))
+        return future
+
+    def _batch(self) -> _Batch:
+        loop = asyncio.get_running_loop()
+        batch = self._open.get(loop)
+        if batch is None:
+            batch = self._open[loop] = _Batch(loop)
+            if loop not in self._writing:
+                loop.call_soon(self._send, loop)
+        return batch
+
+    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._writing.add(loop)
+        with self._lock:
+            self._queue.put(self._open.pop(loop))
+            if not self._started:
+                self._started = True
+                threading.Thread(target=self._serve, name="tightrein-journal", daemon=True).start()
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                self._commit(self._queue.get(timeout=_IDLE_SECONDS))
+            except queue.Empty:
+                with self._lock:
+                    if self._queue.empty():
+                        self._started = False
+                        return
+
+    def _commit(self, batch: _Batch) -> None:
+        results: list[Any]
+        try:
+            results = self._database.write(functools.partial(self._write, batch), synced=batch.synced)
+        except Exception as error:
+            for lease, _, _ in batch.rows:
+                lease.failure = JournalError(str(error))
+            results = [JournalError(str(error)) for _ in batch.jobs]
+        with contextlib.suppress(RuntimeError):  # the loop has closed, so nobody waits
+            batch.loop.call_soon_threadsafe(self._finish, batch, results)
+
+    def _write(self, batch: _Batch, db: Connection) -> list[Any]:
+        rows = [row for row in batch.rows if not row[0].failure]
+        before = db.total_changes
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            part = rows[start : start + _ROWS_A_STATEMENT]
+            values = [value for lease, intent, body in part for value in (lease.key, lease.epoch, intent, body)]
+            db.execute(_append_sql(len(part)), values)
+        if db.total_changes - before != len(rows):
+            self._leases.notice(db, [row[0] for row in rows])
+        return [work and work(db) for work, _ in batch.jobs]
+
+    def _finish(self, batch: _Batch, results: list[Any]) -> None:
+        for (_, future), result in zip(batch.jobs, results, strict=True):
+            if not future.done():
+                (future.set_exception if isinstance(result, JournalError) else future.set_result)(result)
+        self._writing.discard(batch.loop)
+        if batch.loop in self._open:
+            batch.loop.call_soon(self._send, batch.loop)

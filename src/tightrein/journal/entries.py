@@ -1,0 +1,142 @@
+"""The journal's format: one JSON object for each thing that happened, holding only what was new.
+
+A model call's `step` is its turn ("3", or "3w" for a wrap-up). A tool call's is its turn and position ("3.1").
+"""
+
+import time
+from typing import Any, Literal, TypeAlias
+
+import msgspec
+
+from ..errors import JournalError
+from ..messages import Reply
+from ..money import Money, Usage
+
+Status: TypeAlias = Literal["queued", "running", "waiting", "done", "stopped", "handed_off", "failed", "cancelled"]
+Effect: TypeAlias = Literal["read", "idempotent", "write", "plain"]
+Ending: TypeAlias = Literal["done", "handed_off"]
+# After "error" nothing has happened. After "failed" the tool has run, and may have had its effect.
+Outcome: TypeAlias = Literal["ok", "error", "failed", "rejected", "cancelled"]
+# "refused" comes only from a tool that raised ToolError after its timeout.
+Verdict: TypeAlias = Literal["approved", "rejected", "resolved", "retried", "refused"]
+
+
+class _Entry(msgspec.Struct, tag_field="kind", kw_only=True, omit_defaults=True, frozen=True, gc=False):
+    at: float = msgspec.field(default_factory=lambda: round(time.time(), 3))
+
+
+class Started(_Entry, tag="started", frozen=True):
+    input: str
+    nonce: str  # makes idempotency keys unique across journals
+    deps: bool = False
+    target: str = ""  # where the command line found the agent
+
+
+class Opened(_Entry, tag="opened", frozen=True):
+    """An owner took the run up, with this budget. The run's clock starts again."""
+
+    cost: Money | None = None
+    tokens: int | None = None
+    steps: int | None = None
+    seconds: float | None = None
+
+
+class Waited(_Entry, tag="waited", frozen=True):
+    """The time since the entry before does not count against the budget."""
+
+    cause: str
+
+
+class ModelIntent(_Entry, tag="model_intent", frozen=True):
+    """A request is about to be sent. Its reservation stands as its charge until a `ModelResult` settles it."""
+
+    step: str
+    model: str
+    usage: Usage
+    cost: Money | None = None
+    limit: str = ""  # the budget field that lowered the output cap
+
+
+class ModelResult(_Entry, tag="model_result", frozen=True):
+    step: str
+    usage: Usage
+    cost: Money | None = None
+    reply: Reply | None = None
+    error: str = ""
+    digest: int = 0  # of the prompt that `usage` counts
+
+
+class Invocation(msgspec.Struct, frozen=True, gc=False):
+    """A tool and its validated arguments. Calls with equal values share an `identity`."""
+
+    tool: str
+    arguments: dict[str, Any]
+    identity: str
+    effect: Effect
+    schema: int  # a checksum
+
+
+class ToolIntent(_Entry, tag="tool_intent", frozen=True):
+    step: str
+    call: Invocation
+    key_of: str = ""  # an earlier step whose idempotency key this call reuses
+
+
+class ToolResult(_Entry, tag="tool_result", frozen=True):
+    step: str
+    text: str
+    outcome: Outcome = "ok"
+    repeat_of: str = ""  # the step that answered for this one
+    ends: Ending | None = None
+
+
+class Asked(_Entry, tag="asked", frozen=True):
+    """A person must decide: an approval before the first try, an unknown outcome after any other."""
+
+    step: str
+    tries: int
+    call: Invocation
+    note: str = ""
+
+
+class Decided(_Entry, tag="decided", frozen=True):
+    step: str
+    tries: int
+    verdict: Verdict
+    by: str | None = None
+    text: str = ""
+
+
+class Told(_Entry, tag="told", frozen=True):
+    """What the model is told after a turn besides its results, and the bytes that each result is cut to."""
+
+    step: str
+    note: str = ""
+    excerpt: int = 0
+
+
+class Ended(_Entry, tag="ended", frozen=True):
+    status: Status
+    reason: str = ""
+    text: str = ""
+
+
+Entry: TypeAlias = (
+    Started | Opened | Waited | ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided | Told | Ended
+)
+
+_ENCODER = msgspec.json.Encoder(enc_hook=str)
+_DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry, dec_hook=lambda _, text: Money(text))
+
+
+def encode(entry: Entry) -> str:
+    return _ENCODER.encode(entry).decode()
+
+
+def decode(body: str, journal: str) -> Entry:
+    try:
+        return _DECODER.decode(body)
+    except (msgspec.DecodeError, TypeError) as error:
+        raise JournalError(
+            f"The journal {journal} holds an entry that cannot be read ({error}). Restore it from a backup."
+        ) from None

@@ -1,0 +1,106 @@
+"""One owner at a time: the leases that this process holds, and the thread that keeps them."""
+
+import contextlib
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import JournalError
+from .sqlite import Connection, Database
+
+LEASE_SECONDS = 8.0
+_RENEW_SECONDS = 2.0
+_WATCH_SECONDS = 0.25
+
+
+class Lease:
+    """The right to append to a run, for as long as the run's epoch is this one."""
+
+    def __init__(self, key: int, epoch: int) -> None:
+        self.key, self.epoch = key, epoch
+        self.lost = False
+        self.cancelled = False
+        self.failure: JournalError | None = None  # once an entry is missing, no later one may be written
+        self.on_change: Callable[[], object] = lambda: None
+
+
+class Leases:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._machine = _machine()
+        self.owner = f"{self._machine} {os.getpid()} {secrets.token_hex(4)}"
+        # Weak, so that the lease of a run whose event loop was abandoned lapses.
+        self._held: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+        self._keeping = False
+
+    def hold(self, key: int, epoch: int) -> Lease:
+        with self._lock:
+            lease = self._held[key] = Lease(key, epoch)
+            if not self._keeping:
+                self._keeping = True
+                threading.Thread(target=self._keep, name="tightrein-leases", daemon=True).start()
+        return lease
+
+    def drop(self, lease: Lease) -> None:
+        with self._lock:
+            if self._held.get(lease.key) is lease:
+                del self._held[lease.key]
+
+    def is_live(self, key: int, owner: str | None, expires: float) -> bool:
+        """Whether the run's owner may still be at work."""
+        if owner == self.owner:
+            return key in self._held
+        if owner is None or expires < time.time():
+            return False
+        machine, pid, _ = owner.split(" ")
+        if machine and machine == self._machine:
+            try:
+                os.kill(int(pid), 0)
+            except OSError as error:
+                return not isinstance(error, ProcessLookupError)
+        return True
+
+    def notice(self, db: Connection, leases: list[Lease] | None = None) -> None:
+        """Tells the holders whose runs were cancelled or taken over."""
+        for lease in self._all() if leases is None else leases:
+            row = db.execute("SELECT epoch, status FROM runs WHERE key = ?", (lease.key,)).fetchone()
+            state = (row is None or row[0] != lease.epoch, row is not None and row[1] == "cancelled")
+            if state != (lease.lost, lease.cancelled):
+                lease.lost, lease.cancelled = state
+                lease.on_change()
+
+    def _all(self) -> list[Lease]:
+        with self._lock:
+            return list(self._held.values())
+
+    def _renew(self, db: Connection) -> None:
+        rows = [(time.time() + LEASE_SECONDS, lease.key, lease.epoch) for lease in self._all()]
+        db.executemany("UPDATE runs SET expires = ? WHERE key = ? AND epoch = ?", rows)
+
+    def _keep(self) -> None:
+        renewed = time.monotonic()
+        while True:
+            time.sleep(_WATCH_SECONDS)
+            with self._lock:
+                if not self._held:
+                    self._keeping = False
+                    return
+            # The owner learns of a broken journal from its next append.
+            with contextlib.suppress(JournalError):
+                if time.monotonic() - renewed >= _RENEW_SECONDS:
+                    self._database.write(self._renew, synced=False)
+                    renewed = time.monotonic()
+                self._database.read(self.notice)
+
+
+def _machine() -> str:
+    """Names the space in which process ids mean the same, where the system tells. A dead owner is then seen at once."""
+    try:
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return ""

@@ -1,0 +1,180 @@
+"""The SQLite file: creating it, refusing one that cannot be trusted, and its transactions."""
+
+import atexit
+import logging
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from ..errors import JournalError
+
+T = TypeVar("T")
+Connection: TypeAlias = sqlite3.Connection
+
+FORMAT = 1
+MEMORY = ":memory:"
+_APPLICATION = 0x5452_4E31
+_BUSY_SECONDS = 30
+_CHECKED_BYTES = 32 << 20  # a larger file would slow every start; its pages are checked as they are read
+_SCHEMA = (
+    """CREATE TABLE runs (
+        key INTEGER PRIMARY KEY AUTOINCREMENT,
+        scope TEXT NOT NULL, id TEXT NOT NULL, agent TEXT NOT NULL, session TEXT, turn INTEGER,
+        status TEXT NOT NULL, created REAL NOT NULL,
+        owner TEXT, epoch INTEGER NOT NULL, expires REAL NOT NULL,
+        UNIQUE (scope, id))""",
+    "CREATE INDEX runs_by_session ON runs (scope, session, turn) WHERE session IS NOT NULL",
+    "CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER NOT NULL, once TEXT, body TEXT NOT NULL)",
+    "CREATE INDEX entries_by_run ON entries (run)",
+    "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",
+    f"PRAGMA application_id = {_APPLICATION}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+_ADVICE = {
+    "FULL": "The disk is full. Free some space, then resume.",
+    "IOERR": "The disk may be full or failing. Mend that, then resume.",
+    "BUSY": f"Another process has held its lock for {_BUSY_SECONDS} s.",
+    "CORRUPT": "It is corrupt, and was left as it is. Restore it from a backup, or set TIGHTREIN_DB to a new file.",
+    "NOTADB": "It is corrupt or not a journal, and was left as it is. Restore it, or set TIGHTREIN_DB to a new file.",
+}
+_NOT_WRITABLE = "Make the file and its folder writable, or set TIGHTREIN_DB to a path that is."
+
+log = logging.getLogger("tightrein")
+_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
+_forking: "list[Database]" = []
+
+
+class Database:
+    """One lazy connection, used by one thread at a time."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._lock = threading.RLock()
+        self._connection: Connection | None = None
+        self._synced: bool | None = None
+        self._inode = 0
+        _databases.add(self)
+
+    def exists(self) -> bool:
+        return self.path == MEMORY or os.path.exists(self.path)
+
+    def replaced(self) -> bool:
+        """Whether the open file was deleted or swapped, so that whatever is written to it would be lost."""
+        try:
+            return bool(self._inode) and os.stat(self.path).st_ino != self._inode
+        except OSError:
+            return True
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        return self._transact("BEGIN", work, self._synced)
+
+    def write(self, work: Callable[[Connection], T], *, synced: bool = True) -> T:
+        """A transaction that is not synced survives the process but not the machine."""
+        return self._transact("BEGIN IMMEDIATE", work, synced)
+
+    def _transact(self, begin: str, work: Callable[[Connection], T], synced: bool | None) -> T:
+        with self._lock:
+            try:
+                db = self._connection or self._connect()
+                if synced is not None and synced != self._synced:
+                    db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+                    self._synced = synced
+                with db:
+                    db.execute(begin)
+                    return work(db)
+            except (sqlite3.Error, OSError) as error:
+                code = getattr(error, "sqlite_errorname", "_FULL" if "space" in str(error) else "_").split("_")[1]
+                advice = _ADVICE.get(code, _NOT_WRITABLE)
+                raise JournalError(f"The journal {self.path} cannot be used: {error}. {advice}") from error
+
+    def _connect(self) -> Connection:
+        if not self.exists():
+            _create_file(Path(self.path))
+        db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        try:
+            if self._is_empty(db):
+                self._create_tables(db)
+            elif os.path.getsize(self.path) <= _CHECKED_BYTES and _one(db, "PRAGMA quick_check(1)") != "ok":
+                raise JournalError(f"The journal {self.path} fails SQLite's check. {_ADVICE['CORRUPT']}")
+            self._inode = 0 if self.path == MEMORY else os.stat(self.path).st_ino
+        except BaseException:
+            db.close()
+            raise
+        self._connection, self._synced = db, None
+        return db
+
+    def _is_empty(self, db: Connection) -> bool:
+        application, version, tables = db.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if tables and application != _APPLICATION:
+            raise JournalError(f"{self.path} is another program's database. Give the journal a file of its own.")
+        if version > FORMAT:
+            raise JournalError(
+                f"The journal {self.path} has format {version}, which is newer than this release reads ({FORMAT}). "
+                "Upgrade tightrein."
+            )
+        return not tables
+
+    def _create_tables(self, db: Connection) -> None:
+        deadline = time.monotonic() + _BUSY_SECONDS
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                # This pragma ignores the busy timeout when two processes create the file together.
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            if self._is_empty(db):
+                for statement in _SCHEMA:
+                    db.execute(statement)
+                log.info("Created the journal %s", self.path)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection and self.path != MEMORY:
+                self._connection.close()
+                self._connection = None
+
+
+def _one(db: Connection, sql: str) -> object:
+    return db.execute(sql).fetchone()[0]
+
+
+def _create_file(path: Path) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.parent.name == ".tightrein":
+        (path.parent / ".gitignore").write_text("*\n")
+    path.touch(mode=0o600)
+
+
+def _before_fork() -> None:
+    # A child that inherits a connection believes it holds the parent's file locks, which can lose commits.
+    for database in list(_databases):
+        database._lock.acquire()
+        _forking.append(database)
+        database.close()
+
+
+def _after_fork() -> None:
+    while _forking:
+        _forking.pop()._lock.release()
+
+
+@atexit.register
+def _close_all() -> None:
+    for database in list(_databases):
+        database.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork)

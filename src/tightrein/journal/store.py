@@ -1,0 +1,176 @@
+"""The questions asked of a journal and the changes made to it. Methods that take `db` run inside a transaction."""
+
+import os
+import threading
+import time
+from typing import NamedTuple, TypeAlias
+
+from ..errors import ConfigError, RunNotFound
+from .commits import Commits
+from .entries import Decided, Ended, Entry, Started, Status, decode, encode
+from .leases import LEASE_SECONDS, Lease, Leases
+from .sqlite import MEMORY, Connection, Database
+
+Location: TypeAlias = str | os.PathLike[str] | None
+
+DEFAULT_PATH = os.path.join(".tightrein", "runs.db")
+_NEXT_TURN = "(SELECT coalesce(max(turn), 0) + 1 FROM runs WHERE scope = :scope AND session = :session)"
+
+
+class Row(NamedTuple):
+    """A run's place in the journal. No scope is stored as ""."""
+
+    key: int
+    scope: str
+    id: str
+    agent: str
+    session: str | None
+    turn: int
+    status: Status
+    created: float
+    owner: str | None
+    epoch: int
+    expires: float
+
+
+class Store:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.database = Database(path)
+        self.leases = Leases(self.database)
+        self.commits = Commits(self.database, self.leases)
+
+    def find(self, db: Connection, scope: str, id: str) -> Row | None:
+        return next(iter(self._rows(db, "WHERE scope = ? AND id = ?", scope, id)), None)
+
+    def missing(self, scope: str, id: str) -> RunNotFound:
+        where = f"in scope {scope!r}" if scope else "without a scope"
+        return RunNotFound(f"The journal {self.path} has no run {id!r} {where}. Check the id, scope and journal.")
+
+    def recent(self, db: Connection, limit: int, **equal: str | None) -> list[Row]:
+        """The newest runs whose columns have the given values."""
+        given = {column: value for column, value in equal.items() if value is not None}
+        where = " AND ".join(["TRUE", *(f"{column} = ?" for column in given)])
+        return self._rows(db, f"WHERE {where} ORDER BY key DESC LIMIT ?", *given.values(), limit)
+
+    def turns_before(self, db: Connection, row: Row) -> list[Row]:
+        place = (row.scope, row.session, row.turn)
+        return self._rows(db, "WHERE scope = ? AND session = ? AND turn < ? ORDER BY turn", *place)
+
+    def turn_ahead(self, db: Connection, row: Row) -> Row | None:
+        """The first earlier turn of the session that is unfinished. A cancelled one may still be in a write."""
+        where = "WHERE scope = ? AND session = ? AND turn < ? AND (status = 'waiting' OR owner IS NOT NULL)"
+        rows = self._rows(db, f"{where} ORDER BY turn", row.scope, row.session, row.turn)
+        return next((each for each in rows if each.status != "cancelled" or self.is_live(each)), None)
+
+    def is_live(self, row: Row) -> bool:
+        return self.leases.is_live(row.key, row.owner, row.expires)
+
+    def bodies(self, db: Connection, key: int, skip: int = 0) -> list[str]:
+        """A run's entries, still encoded, so that one unreadable run fails no transaction that it shares."""
+        sql = "SELECT body FROM entries WHERE run = ? ORDER BY seq LIMIT -1 OFFSET ?"
+        return [body for (body,) in db.execute(sql, (key, skip)).fetchall()]
+
+    def decode(self, bodies: list[str]) -> list[Entry]:
+        return [decode(body, self.path) for body in bodies]
+
+    def create(
+        self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started
+    ) -> tuple[Row, Lease | None]:
+        """Makes the run and leases it. If the id is taken, returns that run and no lease."""
+        values = {"scope": scope, "id": id, "agent": agent, "session": session, "created": started.at}
+        made = db.execute(
+            f"""INSERT INTO runs (scope, id, agent, session, turn, status, created, owner, epoch, expires)
+            VALUES (:scope, :id, :agent, :session, {_NEXT_TURN}, :status, :created, :owner, 1, :expires)
+            ON CONFLICT DO NOTHING RETURNING *""",
+            values | self._holding(session),
+        ).fetchall()
+        if not made:
+            return self._rows(db, "WHERE scope = ? AND id = ?", scope, id)[0], None
+        row = Row(*made[0])
+        self._insert(db, row.key, started)
+        return row, self.leases.hold(row.key, row.epoch)
+
+    def take(self, db: Connection, seen: Row) -> tuple[Row, Lease] | None:
+        """Leases a run, unless it changed since it was seen. A turn that had ended goes to the back of its session."""
+        turn = _NEXT_TURN if seen.status in ("failed", "stopped") else "turn"
+        taken = db.execute(
+            f"""UPDATE runs SET status = :status, owner = :owner, expires = :expires, epoch = epoch + 1, turn = {turn}
+            WHERE key = :key AND epoch = :epoch AND status = :was AND expires = :expired RETURNING *""",
+            seen._asdict() | {"was": seen.status, "expired": seen.expires} | self._holding(seen.session),
+        ).fetchall()
+        if not taken:
+            return None
+        row = Row(*taken[0])
+        return row, self.leases.hold(row.key, row.epoch)
+
+    def begin_turn(self, db: Connection, lease: Lease) -> None:
+        sql = "UPDATE runs SET status = 'running' WHERE key = ? AND epoch = ? AND status = 'queued'"
+        db.execute(sql, (lease.key, lease.epoch))
+
+    def release(self, db: Connection, lease: Lease, ended: Ended) -> bool:
+        """Ends the owner's work. False if the run was cancelled or taken over first, and so did not end this way."""
+        kept = db.execute(
+            """UPDATE runs SET owner = NULL, status = CASE status WHEN 'cancelled' THEN status ELSE ? END
+            WHERE key = ? AND epoch = ? RETURNING status""",
+            (ended.status, lease.key, lease.epoch),
+        ).fetchall()
+        if not kept or kept[0][0] == "cancelled":
+            return False
+        self._insert(db, lease.key, ended)
+        return True
+
+    def withdraw(self, db: Connection, lease: Lease, was: Row | None) -> None:
+        """Undoes `create`, or `take` of the row `was`, for a turn that its session refused before it began."""
+        where, values = "WHERE key = ? AND epoch = ? AND status = 'queued'", (lease.key, lease.epoch)
+        if was:
+            before = (was.owner, was.expires, was.status, was.turn)
+            db.execute(f"UPDATE runs SET owner = ?, expires = ?, status = ?, turn = ? {where}", (*before, *values))
+        elif db.execute(f"DELETE FROM runs {where}", values).rowcount:
+            db.execute("DELETE FROM entries WHERE run = ?", (lease.key,))
+
+    def cancel(self, db: Connection, scope: str, id: str) -> None:
+        for (key,) in db.execute(
+            """UPDATE runs SET status = 'cancelled'
+            WHERE scope = ? AND id = ? AND status IN ('queued', 'running', 'waiting', 'failed') RETURNING key""",
+            (scope, id),
+        ).fetchall():
+            self._insert(db, key, Ended("cancelled", "cancelled"))
+        self.leases.notice(db)
+
+    def decide(self, db: Connection, key: int, decided: Decided) -> bool:
+        """Records the first decision on a pending, and no other."""
+        return self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}")
+
+    def _insert(self, db: Connection, key: int, entry: Entry, once: str | None = None) -> bool:
+        sql = "INSERT INTO entries (run, once, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+        return bool(db.execute(sql, (key, once, encode(entry))).rowcount)
+
+    def _holding(self, session: str | None) -> dict[str, object]:
+        status = "running" if session is None else "queued"
+        return {"status": status, "owner": self.leases.owner, "expires": time.time() + LEASE_SECONDS}
+
+    def _rows(self, db: Connection, clause: str, *values: object) -> list[Row]:
+        return [Row(*row) for row in db.execute(f"SELECT * FROM runs {clause}", values).fetchall()]
+
+
+_stores: dict[tuple[int, str], Store] = {}
+_opening: dict[int, threading.Lock] = {}
+
+
+def open_store(location: Location = None) -> Store:
+    """This process's store for `location`, else `TIGHTREIN_DB`, else the default path. Nothing is opened yet."""
+    path = os.fspath(location or os.environ.get("TIGHTREIN_DB") or DEFAULT_PATH)
+    if "://" in path:
+        scheme = path.partition("://")[0]
+        raise ConfigError(f'A journal is a SQLite file\'s path or ":memory:", not a {scheme}:// URL.')
+    if path != MEMORY:
+        path = os.path.abspath(os.path.expanduser(path))
+    pid = os.getpid()
+    with _opening.setdefault(pid, threading.Lock()):
+        store = _stores.get((pid, path))
+        if store is None or store.database.replaced():
+            if store:
+                store.database.close()
+            store = _stores[pid, path] = Store(path)
+        return store

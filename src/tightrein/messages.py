@@ -1,0 +1,43 @@
+"""What is said to a model and by it, in no provider's format."""
+
+from typing import Any, TypeAlias
+
+from msgspec import Struct
+
+
+class ToolSpec(Struct, frozen=True):
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class User(Struct, frozen=True):
+    text: str
+
+
+class ToolCall(Struct, frozen=True, omit_defaults=True):
+    """`arguments` is always a JSON object. A call with a `flaw` is never run; the flaw is its result."""
+
+    id: str
+    name: str
+    arguments: str
+    flaw: str = ""
+    extra: Any = None  # provider fields that must go back verbatim
+
+
+class Reply(Struct, frozen=True, omit_defaults=True):
+    text: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    reasoning: str | None = None
+    cut: bool = False  # by the output cap
+    flaw: str = ""  # why this is neither a call nor an answer, in words for the model
+
+
+class Result(Struct, frozen=True):
+    call: ToolCall
+    text: str
+
+
+Message: TypeAlias = User | Reply | Result

@@ -1,0 +1,141 @@
+"""`Model`: which model to call, where, and on what terms."""
+
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Literal
+from urllib.parse import urlsplit
+
+from ..errors import ConfigError
+from ..money import Price
+from .prices import Listing, look_up
+from .providers import COMPATIBLE, HOSTED, LOCAL, PROVIDERS, Provider
+from .transport import Transport
+
+_FREE = Price(0, 0)
+
+
+@dataclass(frozen=True)
+class Model:
+    """`Model("deepseek:deepseek-flash")`, `Model("local:HUB_NAME_OR_PATH")`, or `Model("name", base_url=...)`.
+
+    Args:
+        base_url: Any server that speaks chat completions, such as "http://localhost:8080/v1".
+        api_key: By default the provider's own variable, which is sent only to that provider's address.
+        price: By default the listed price of the model's name.
+        window: The context window in tokens. By default the listed one.
+        tool_mode: "text" for a model without tool calling. It is the default for `local:` models.
+        max_tokens: The output cap of one call. A budget may lower it.
+        timeout: The total deadline of one request, in seconds.
+        retries: How many times a request that failed for a passing cause is sent again.
+    """
+
+    name: str
+    _: KW_ONLY
+    base_url: str | None = field(default=None, repr=False)
+    api_key: str | None = field(default=None, repr=False)
+    price: Price | None = None
+    window: int | None = None
+    api: Literal["chat"] = "chat"
+    tool_mode: Literal["native", "text"] | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    timeout: float | None = None
+    retries: int = 3
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.id:
+            raise ConfigError(f'{self.name!r} does not name a model. Write, for one, "deepseek:deepseek-flash".')
+        if self.base_url is not None and not _is_http(self.base_url):
+            raise ConfigError(f'The base_url of "{self.name}" must be like http://host:port/v1 or https://host/v1.')
+        if self.provider is COMPATIBLE and not self.base_url and type(self) is Model:
+            raise ConfigError(
+                f'"{self.name}" names no known provider. Begin it with {" or ".join(f"{p}:" for p in PROVIDERS)}, '
+                "or pass Model(name, base_url=...) for a server that speaks chat completions."
+            )
+        local = self.provider is LOCAL
+        wrong = {
+            "price": not isinstance(self.price, Price | None) and "a Price",
+            "api": self.api != "chat" and '"chat"',
+            "tool_mode": self.tool_mode not in (None, "text", *["native"] * (not local))
+            and ('"text" for a local model' if local else '"native" or "text"'),
+            "retries": not (isinstance(self.retries, int) and self.retries >= 0) and "a whole number, zero or more",
+        }
+        for name, kind in (("window", int), ("max_tokens", int), ("timeout", int | float)):
+            value = getattr(self, name)
+            wrong[name] = value is not None and not (isinstance(value, kind) and value > 0) and "a positive number"
+        for name, right in wrong.items():
+            if right:
+                raise ConfigError(f'Model("{self.name}", {name}={getattr(self, name)!r}): {name} must be {right}.')
+
+    @classmethod
+    def from_env(cls, *, temperature: float | None = None) -> "Model":
+        """`TIGHTREIN_MODEL` (at `TIGHTREIN_BASE_URL`), else the first provider with a key set, else the local model."""
+        env = os.environ
+        name, base_url = env.get("TIGHTREIN_MODEL", "").strip(), env.get("TIGHTREIN_BASE_URL", "").strip()
+        if base_url and not name:
+            raise ConfigError("TIGHTREIN_BASE_URL is set without TIGHTREIN_MODEL. Set that to the model's name.")
+        if name:
+            return cls(name, base_url=base_url or None, api_key=env.get("TIGHTREIN_API_KEY"), temperature=temperature)
+        provider = next((provider for provider in HOSTED if env.get(provider.key_variable)), LOCAL)
+        return cls(f"{provider.name}:{provider.default_model}", temperature=temperature)
+
+    @cached_property
+    def provider(self) -> Provider:
+        prefix, colon, _ = self.name.partition(":")
+        if colon and prefix in PROVIDERS:
+            return PROVIDERS[prefix]
+        return next((row for row in HOSTED if _origin(row.base_url) == _origin(self.base_url or "")), COMPATIBLE)
+
+    @cached_property
+    def id(self) -> str:
+        """The name that the server knows."""
+        prefix, colon, rest = self.name.partition(":")
+        return (rest if colon and prefix in PROVIDERS else self.name).strip()
+
+    @property
+    def uses_text(self) -> bool:
+        return self.tool_mode == "text" or self.provider is LOCAL
+
+    @cached_property
+    def transport(self) -> Transport:
+        if self.provider is LOCAL:
+            from .local import local_model
+
+            return local_model(self.id)
+        from .http import Endpoint
+
+        url = self.base_url or self.provider.base_url
+        own_address = _origin(url) == _origin(self.provider.base_url)
+        return Endpoint(self.name, url, self.api_key, self.provider.key_variable if own_address else "")
+
+    @cached_property
+    def refused(self) -> set[str]:
+        """Optional request fields that this server has turned down."""
+        return set()
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        return None if self.provider is LOCAL else look_up(self.provider.name, self.id)
+
+    def price_of(self, input_tokens: int, start: float, end: float) -> Price | None:
+        if self.price or self.provider is LOCAL:
+            return self.price or _FREE
+        return self._listing.price(input_tokens, start, end) if self._listing else None
+
+    @property
+    def known_window(self) -> int | None:
+        return self.window or self.transport.window or (self._listing.window if self._listing else None)
+
+
+def _origin(url: str) -> tuple[str, str]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.netloc.lower()
+
+
+def _is_http(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except (ValueError, AttributeError):
+        return False

@@ -1,0 +1,150 @@
+"""Tool calls as text, for models without tool calling: thought, action, action input, final answer.
+
+A reply is either labelled lines or, where the server can hold the model to a JSON Schema, an object with the labels
+as its keys. Both are read, in both languages, whichever was asked for.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..jsontext import read, to_text
+from ..messages import Message, Reply, Result, ToolSpec, User
+from .replies import checked_call, written_calls
+
+
+class _Words(NamedTuple):
+    thought: str
+    action: str
+    input: str
+    answer: str
+    observation: str
+    guide: str
+    blanks: tuple[str, str, str, str]
+
+
+_ENGLISH = _Words(
+    *("Thought", "Action", "Action Input", "Final Answer", "Observation"),
+    "Tools:\n{tools}\n\nTo use a tool, reply with this and nothing more. Its result comes back as an Observation.\n"
+    "{call}\nWhen you can answer, reply with:\n{answer}",
+    ("what to do next", "a tool's name", "its arguments as a JSON object", "your answer"),
+)
+_CHINESE = _Words(
+    *("思考", "行动", "行动输入", "最终答案", "观察"),
+    "工具：\n{tools}\n\n需要使用工具时，只按下面的格式回复，结果会作为“观察”返回。\n{call}\n可以回答时，这样回复：\n{answer}",
+    ("下一步做什么", "工具名", "JSON 对象形式的参数", "你的回答"),
+)
+_FIELDS = {
+    label.lower().replace(" ", ""): field
+    for words in (_ENGLISH, _CHINESE)
+    for field, label in zip(_Words._fields[:5], words[:5], strict=True)
+}
+_LABEL = re.compile(
+    r"^[ \t#*]*(thought|action[ _]?input|action|final[ _]?answer|observation|思考|行动输入|行动|最终答案|观察)"
+    r"[ \t*]*[:：](?:\*\*)?",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def _field(label: str) -> str:
+    return _FIELDS.get(re.sub(r"[ _]", "", label.lower()), "")
+
+
+class TextMode:
+    def __init__(self, tools: Sequence[ToolSpec], language_of: str, *, as_json: bool) -> None:
+        self._tools, self._as_json = tools, as_json
+        self._words = _CHINESE if len(re.findall("[\u4e00-\u9fff]", language_of)) * 5 > len(language_of) else _ENGLISH
+
+    def guide(self) -> str:
+        thought, action, input, answer = self._words.blanks
+        return self._words.guide.format(
+            tools="\n".join(f"- {t.name}: {t.description} {_brief(t.parameters)}" for t in self._tools),
+            call=self._write(thought=f"<{thought}>", action=f"<{action}>", input=f"<{input}>"),
+            answer=self._write(thought=f"<{thought}>", answer=f"<{answer}>"),
+        )
+
+    def schema(self) -> dict[str, Any]:
+        """What a well-formed reply is, for a server that can enforce it."""
+        words = self._words
+        definitions: dict[str, Any] = {}
+        shapes: list[dict[str, Any]] = []
+        for tool in self._tools:
+            parameters = dict(tool.parameters)
+            definitions |= parameters.pop("$defs", {})
+            shapes.append({words.action: {"const": tool.name}, words.input: parameters})
+        shapes.append({words.answer: {"type": "string", "minLength": 1}})
+        shapes = [{words.thought: {"type": "string", "maxLength": 300}} | shape for shape in shapes]
+        objects = [
+            {"type": "object", "properties": shape, "required": list(shape), "additionalProperties": False}
+            for shape in shapes
+        ]
+        return {"anyOf": objects} | ({"$defs": definitions} if definitions else {})
+
+    def lower(self, message: Message) -> Message:
+        """The message as plain conversation."""
+        if isinstance(message, Result):
+            return User(f"{self._words.observation}: {message.text}")
+        if not isinstance(message, Reply) or message.flaw:
+            return message
+        written = [
+            self._write(thought=message.text, action=call.name, input=msgspec.Raw(call.arguments))
+            for call in message.calls
+        ]
+        return Reply("\n".join(written) or self._write(answer=message.text), reasoning=message.reasoning)
+
+    def lift(self, reply: Reply) -> Reply:
+        """The call or the answer in what the model wrote."""
+        reply = written_calls(reply, [tool.name for tool in self._tools])
+        fields = None if reply.calls else _from_json(reply.text) or _from_lines(reply.text)
+        if not fields:
+            # Prose is an answer. An object that was begun with our labels and cannot be read is not.
+            begun = re.match(r'\s*(?:```\w*\s*)?\{\s*"([^"]+)"', reply.text)
+            return self._malformed(reply) if begun and _field(begun[1]) else reply
+        action = to_text(fields.get("action") or "").strip("`*\"'[]“” \n")
+        if _field(action) == "answer":
+            fields, action = {"answer": fields.get("input", fields.get("answer"))}, ""
+        if action and action.lower() not in ("none", "无"):
+            call = checked_call(None, action, fields.get("input"), reply.cut)
+            return Reply(to_text(fields.get("thought") or ""), (call,), reply.reasoning, reply.cut)
+        if fields.get("answer") in (None, ""):
+            return self._malformed(reply)
+        return Reply(to_text(fields["answer"]), (), reply.reasoning, reply.cut)
+
+    def _malformed(self, reply: Reply) -> Reply:
+        words = self._words
+        flaw = f'That reply is not in the format. Give "{words.action}" and "{words.input}", or "{words.answer}".'
+        return msgspec.structs.replace(reply, flaw=flaw)
+
+    def _write(self, **fields: object) -> str:
+        labelled = {getattr(self._words, field): value for field, value in fields.items()}
+        if self._as_json:
+            return msgspec.json.format(to_text(labelled), indent=0)
+        return "\n".join(f"{label}: {to_text(value)}" for label, value in labelled.items())
+
+
+def _brief(parameters: dict[str, Any]) -> str:
+    """The schema without what every one of them says."""
+    return to_text({key: value for key, value in parameters.items() if key not in ("type", "additionalProperties")})
+
+
+def _from_json(text: str) -> dict[str, Any]:
+    try:
+        value = read(text)
+    except ValueError:
+        return {}
+    return {_field(key): item for key, item in value.items() if _field(key)} if isinstance(value, dict) else {}
+
+
+def _from_lines(text: str) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    labels = list(_LABEL.finditer(text))
+    for label, following in zip(labels, [*labels[1:], None], strict=False):
+        field = _field(label[1])
+        if "action" in fields and (field != "input" or "input" in fields):
+            break  # the rest, an observation and an answer to it, is invented
+        if field == "answer":
+            return fields | {field: text[label.end() :].strip()}
+        fields[field] = text[label.end() : following.start() if following else None].strip()
+    return fields

@@ -1,0 +1,80 @@
+"""For your own tests: a model that follows a script, and a switch that makes real requests fail.
+
+model = ScriptedModel([call("track", parcel_id="P1"), "It is in Chengdu."])
+run = Agent(model, tools=[track], journal=":memory:").run("Where is P1?")
+"""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+from unittest.mock import patch
+
+import msgspec
+
+from .errors import ProviderError
+from .jsontext import to_text
+from .messages import ToolCall
+from .models.model import Model
+from .models.transport import SWITCH
+from .money import Price
+
+__all__ = ["ScriptedModel", "call", "no_requests"]
+
+Request: TypeAlias = dict[str, Any]
+Line: TypeAlias = str | ToolCall | list[ToolCall] | ProviderError
+
+
+def call(tool: str, /, **arguments: object) -> ToolCall:
+    """A line of a script that calls a tool. A list of them is one reply with several calls."""
+    return ToolCall("", tool, to_text(arguments))
+
+
+class _Script:
+    window: int | None = None
+
+    def __init__(self, lines: Iterable[Line] | Callable[[Request], Line]) -> None:
+        self._lines = lines if callable(lines) else iter(lines)
+        self.requests: list[Request] = []
+
+    def prepare(self) -> None:
+        return None
+
+    async def post(self, body: bytes) -> bytes:
+        request = msgspec.json.decode(body)
+        self.requests.append(request)
+        line = self._lines(request) if callable(self._lines) else next(self._lines, None)
+        if line is None:
+            raise ProviderError(f"The script has no reply for request {len(self.requests)}.")
+        if isinstance(line, ProviderError):
+            raise line
+        calls = [] if isinstance(line, str) else line if isinstance(line, list) else [line]
+        message = {"content": line} if isinstance(line, str) else {"tool_calls": [{"function": c} for c in calls]}
+        written = min(len(msgspec.json.encode(message)) // 4, request["max_tokens"])
+        usage = {"prompt_tokens": len(body) // 4, "completion_tokens": written}
+        return msgspec.json.encode({"choices": [{"message": message}], "usage": usage})
+
+
+class ScriptedModel(Model):
+    """Gives the script's lines in order, or asks a function for each. It bills a token for four bytes.
+
+    A line is an answer, a `call(...)`, a list of calls, or a `ProviderError` to raise.
+    Other options are those of `Model`; the price is zero unless you give one.
+    """
+
+    def __init__(self, script: Iterable[Line] | Callable[[Request], Line], **options: Any) -> None:
+        super().__init__(**{"name": "scripted", "price": Price(0, 0), "window": 1_000_000, **options})
+        vars(self)["transport"] = _Script([script] if isinstance(script, str) else script)
+
+    @property
+    def requests(self) -> list[Request]:
+        """Every request so far, in chat-completions form."""
+        assert isinstance(self.transport, _Script)
+        return self.transport.requests
+
+
+@contextlib.contextmanager
+def no_requests() -> Iterator[None]:
+    """Makes every request to a real model fail, in child processes too. `TIGHTREIN_NO_REQUESTS=1` does the same."""
+    with patch.dict(os.environ, {SWITCH: "1"}):
+        yield

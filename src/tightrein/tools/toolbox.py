@@ -1,0 +1,101 @@
+"""An agent's tools, and the binding of a model's call to one of them."""
+
+import inspect
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from ..errors import ConfigError, ToolError
+from ..gate.call import Call
+from ..gate.tool_calls import Action, ToolEffect, Unusable
+from ..journal.entries import Invocation
+from ..jsontext import to_text
+from ..masking import describe
+from ..messages import ToolCall
+from .declare import Rule, Tool, tool
+from .identity import identity
+from .parameters import Invalid
+
+
+class Toolbox:
+    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+        self.tools: dict[str, Tool[..., Any]] = {}
+        specs = []
+        for given in tools:
+            declared = given if isinstance(given, Tool) else tool(given)
+            if self.tools.setdefault(declared.name, declared) is not declared:
+                raise ConfigError(f"Two tools are named {declared.name!r}. Rename one: tool(function, name=...).")
+            try:
+                specs.append(declared.parameters.spec)
+            except NameError as error:
+                raise ConfigError(
+                    f"An annotation of the tool {declared.name!r} cannot be resolved: {error}. "
+                    "Import that name at run time, not under TYPE_CHECKING."
+                ) from None
+        self.specs = tuple({spec.name: spec for spec in specs}.values())
+
+    def bind(self, call: ToolCall, recorded: Invocation | None) -> ToolEffect | str:
+        """The effect that a call asks for, or the reason, in words for the model, why it cannot be made."""
+        declared = self.tools.get(call.name)
+        if declared is None:
+            return f"There is no tool {call.name!r:.100}. The tools are: {', '.join(self.tools) or 'none'}."
+        if call.flaw:
+            return call.flaw
+        try:
+            effect = _bind(declared, call.arguments)
+            if recorded and recorded.identity != effect.call.identity and recorded.schema == effect.call.schema:
+                # A default such as today's date or a fresh id comes out differently each time.
+                again = _bind(declared, to_text(recorded.arguments))
+                return again if again.call.identity == recorded.identity else effect
+            return effect
+        except Invalid as error:
+            return str(error)
+        except Exception as error:  # from the user's own validator
+            return f"Invalid arguments, so the call was not run. {describe(error)}"
+
+
+def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
+    parameters = declared.parameters
+    values = parameters.validate(arguments)
+    shown = msgspec.json.decode(to_text(values))
+    invocation = Invocation(declared.name, shown, identity(declared.name, values), declared.effect, parameters.checksum)
+
+    def action(rule: Rule, then: Callable[[Any], str] | None = None) -> Action:
+        def function(call: Call) -> Any:
+            given = values | dict.fromkeys(parameters.hidden, call)
+            value = rule.function(**(given if rule.names is None else {k: given[k] for k in rule.names if k in given}))
+            if then is None:
+                return value
+            return _after(value, then) if inspect.isawaitable(value) else then(value)
+
+        return Action(function, rule.is_async)
+
+    present = partial(_present, declared.check)
+    return ToolEffect(
+        invocation,
+        run=action(Rule(declared.function, None, declared.is_async), present),
+        timeout=declared.timeout,
+        approve=declared.approve if isinstance(declared.approve, bool) else action(declared.approve),
+        require=action(declared.require) if declared.require else None,
+        fallback=action(declared.fallback, present) if declared.fallback else None,
+        repeat=declared.repeat,
+        ends=declared.ends,
+    )
+
+
+async def _after(value: Any, then: Callable[[Any], str]) -> str:
+    return then(await value)
+
+
+def _present(check: Callable[[Any], object] | None, value: object) -> str:
+    if inspect.isgenerator(value):
+        value = list(value)  # the tool's body has not run until now
+    try:
+        checked = check(value) if check else None
+        value = value if checked is None else checked
+        return "" if value is None else to_text(value)
+    except Exception as error:
+        why = str(error) if isinstance(error, ToolError) else describe(error)
+        raise Unusable(f"The call ran, but its result cannot be used. {why}") from None
