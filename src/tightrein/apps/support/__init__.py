@@ -1,0 +1,5 @@
+"""Customer support for a small shop."""
+
+from .lost_parcel import parcel
+
+__all__ = ["parcel"]

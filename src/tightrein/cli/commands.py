@@ -1,0 +1,258 @@
+"""The commands, their options and their exit codes."""
+
+import contextlib
+import logging
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from ..agent.agent import Agent, new_id, scope_key
+from ..errors import ConfigError, RunFailed, SessionBusy, TightreinError
+from ..gate.budget import Budget
+from ..gate.claims import Claim
+from ..gate.pending import Pending
+from ..gate.run import read_run
+from ..journal.store import Store, open_store
+from ..jsontext import to_text
+from . import hints, live, render, targets
+
+EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
+
+app = typer.Typer(
+    help="Run agents that cannot overspend, repeat no side effect, and pick up where they crashed.",
+    epilog="Exit codes: 0 done, 1 failed, 2 bad usage, 3 waiting, 4 stopped, 5 handed off, 6 cancelled.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Target = Annotated[str, typer.Argument(help="file.py:name, module:name, or a ready app such as support:parcel.")]
+Id = Annotated[str, typer.Argument(help="The run's id.")]
+Scope = Annotated[str | None, typer.Option(help="The user or tenant that the run belongs to.")]
+Session = Annotated[str | None, typer.Option(help="The conversation that this turn belongs to.")]
+Limits = Annotated[str | None, typer.Option(help='A cost such as 0.5 or "¥2", or "cost=0.5,steps=8,tokens=9000".')]
+Db = Annotated[Path | None, typer.Option(help="The journal, over the agent's own and TIGHTREIN_DB.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+By = Annotated[str | None, typer.Option(help="Who decides. By default, the user who is logged in.")]
+Which = Annotated[str | None, typer.Option(help="The call's step, such as 3.1, if several are pending.")]
+
+
+@app.command()
+def run(
+    target: Target,
+    input: Annotated[str, typer.Argument(help="The message, or - to read it from standard input.")],
+    id: Annotated[str | None, typer.Option(help="The same id returns the finished run, or resumes it.")] = None,
+    session: Session = None,
+    scope: Scope = None,
+    budget: Limits = None,
+    json: Json = False,
+    db: Db = None,
+) -> None:
+    """Run an agent, showing each step and its cost."""
+    agent, target, store = _load(target, db)
+    text = to_text(sys.stdin.read().removeprefix("\ufeff") if input == "-" else input)
+    claim = Claim(agent.name, id or new_id(), scope_key(scope), text, session, _budget(budget), target=target)
+    raise typer.Exit(_turn(agent, store, claim, json))
+
+
+@app.command()
+def chat(target: Target, session: Session = None, scope: Scope = None, budget: Limits = None, db: Db = None) -> None:
+    """Talk to an agent over many turns. Ctrl-D leaves."""
+    agent, target, store = _load(target, db)
+    session, limits = session or new_id(), _budget(budget)
+    render.say(f"session {session}", "dim")
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  (gives `input` history and editing)
+    with contextlib.suppress(EOFError):
+        while (text := to_text(live.prompt("> "))) not in ("/exit", "/quit"):
+            if text:
+                _turn(agent, store, Claim(agent.name, new_id(), scope_key(scope), text, session, limits, target=target))
+
+
+@app.command()
+def resume(
+    names: Annotated[list[str], typer.Argument(metavar="[TARGET] ID", help="A run that began here knows its target.")],
+    scope: Scope = None,
+    budget: Limits = None,
+    json: Json = False,
+    db: Db = None,
+) -> None:
+    """Continue a waiting, stopped, failed or crashed run."""
+    *given, id = names
+    if len(given) > 1:
+        raise ConfigError("resume takes ID, or TARGET and ID.")
+    target = given[0] if given else read_run(open_store(db), scope_key(scope), id)._record.started.target
+    if not target:
+        raise ConfigError(f"Run {id!r} was started from Python, so name its agent: tightrein resume file.py:name ID")
+    agent, _, store = _load(target, db)
+    store = store if given else open_store(db)
+    raise typer.Exit(_turn(agent, store, Claim(agent.name, id, scope_key(scope), budget=_budget(budget)), json))
+
+
+@app.command()
+def runs(
+    status: Annotated[str | None, typer.Option(help="Only runs with this status, such as waiting.")] = None,
+    scope: Annotated[str | None, typer.Option(help="Only this scope's runs.")] = None,
+    session: Annotated[str | None, typer.Option(help="Only this session's runs.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many to list.")] = 20,
+    json: Json = False,
+    db: Db = None,
+) -> None:
+    """List the newest runs."""
+    if status not in (None, "queued", "running", *EXIT_CODES):
+        raise ConfigError(f"There is no status {status!r}. Use queued, running, {', '.join(EXIT_CODES)}.")
+    store, found = open_store(db), []
+    if store.database.exists():
+        rows = store.database.read(lambda db: store.recent(db, limit, status=status, scope=scope, session=session))
+        found = [read_run(store, row.scope, row.id) for row in rows]
+    if json:
+        print(to_text([render.as_json(each, steps=False) for each in found]))
+    elif found:
+        render.out.print(render.table(found))
+    else:
+        render.say(f"No such runs are in {store.path}.")
+
+
+@app.command()
+def show(
+    id: Id,
+    scope: Scope = None,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long text.")] = False,
+    json: Json = False,
+    db: Db = None,
+) -> None:
+    """Show a run's steps, with arguments, results, tokens, cost and time."""
+    found = read_run(open_store(db), scope_key(scope), id)
+    if json:
+        print(to_text(render.as_json(found)))
+    else:
+        render.out.print(render.tree(found, None if full else 200))
+
+
+@app.command()
+def approve(id: Id, step: Which = None, by: By = None, scope: Scope = None, db: Db = None) -> None:
+    """Approve a waiting call. `resume` then makes it."""
+    with _deciding("approval", "Approved", id, step, scope, db) as pending:
+        pending.approve(by=by or live.user())
+
+
+@app.command()
+def reject(
+    id: Id,
+    reason: Annotated[str, typer.Argument(help="The model is told it.")] = "",
+    step: Which = None,
+    by: By = None,
+    scope: Scope = None,
+    db: Db = None,
+) -> None:
+    """Reject a waiting call."""
+    with _deciding("approval", "Rejected", id, step, scope, db) as pending:
+        pending.reject(reason, by=by or live.user())
+
+
+@app.command()
+def resolve(
+    id: Id,
+    result: Annotated[str | None, typer.Argument(help="The call did happen, and this was its result.")] = None,
+    retry: Annotated[
+        bool, typer.Option("--retry", help="It did not, and its process has ended. Run it again.")
+    ] = False,
+    step: Which = None,
+    by: By = None,
+    scope: Scope = None,
+    db: Db = None,
+) -> None:
+    """Settle a call whose outcome is unknown."""
+    if retry == (result is not None):
+        raise ConfigError("Give the call's RESULT if it happened, or --retry if it did not.")
+    with _deciding("unknown", "To be run again:" if retry else "Resolved", id, step, scope, db) as pending:
+        pending.retry(by=by or live.user()) if retry else pending.resolve(result, by=by or live.user())
+
+
+@app.command()
+def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
+    """Cancel a run for good. A write that is running finishes."""
+    store, key = open_store(db), scope_key(scope)
+    read_run(store, key, id)
+    store.database.write(lambda db: store.cancel(db, key, id))
+    found = read_run(store, key, id)
+    if found.status != "cancelled":
+        raise ConfigError(f"Run {id!r} has already ended as {found.status}.")
+    render.err.print(render.summary(found))
+
+
+def _load(target: str, db: Path | None) -> tuple[Agent[Any], str, Store]:
+    with contextlib.redirect_stdout(sys.stderr):
+        agent, target = targets.load(target)
+    render.say(f"{agent.name} on {agent.model.name}", "dim")
+    return agent, target, open_store(db or agent.journal)
+
+
+def _turn(agent: Agent[Any], store: Store, claim: Claim, json: bool = False) -> int:
+    try:
+        result = live.advance(agent, store, claim)
+    except RunFailed as failure:
+        result = failure.run
+    except SessionBusy as busy:
+        render.say(str(busy), "yellow")
+        hints.tell_how_to_continue(store, busy.run)
+        return EXIT_CODES["waiting"]
+    except KeyboardInterrupt:
+        with contextlib.suppress(TightreinError):
+            hints.tell_how_to_continue(store, read_run(store, claim.scope, claim.id))
+        raise
+    render.err.print(render.summary(result))
+    if result.status == "failed":
+        render.say(result.text, "red")
+    if json:
+        print(to_text(render.as_json(result)), flush=True)
+    elif result.status != "failed":
+        render.answer(result.text)
+    hints.tell_how_to_continue(store, result)
+    return EXIT_CODES[result.status]
+
+
+@contextlib.contextmanager
+def _deciding(kind: str, done: str, id: str, step: str | None, scope: str | None, db: Path | None) -> Iterator[Pending]:
+    store = open_store(db)
+    found = read_run(store, scope_key(scope), id)
+    matching = [pending for pending in found.pending if pending.kind == kind and step in (None, pending.step)]
+    if len(matching) != 1:
+        listed = "".join(f"\n  --step={pending.step}  {pending}" for pending in found.pending)
+        problem = "Choose one with --step." if matching else f"It has no such undecided {kind}."
+        raise ConfigError(f"Run {id!r} is {found.status}. {problem}{listed}")
+    yield matching[0]
+    render.say(f"{done} {matching[0].tool}({to_text(matching[0].arguments)}).")
+    hints.tell_how_to_continue(store, read_run(store, scope_key(scope), id))
+
+
+def _budget(text: str | None) -> Budget | None:
+    if text is None or "=" not in text:
+        return None if text is None else Budget(cost=text)
+    fields: dict[str, Any] = {}
+    for part in re.split(r"[,，;\s]+(?=\w+ *=)", text.strip()):
+        name, _, value = (piece.strip() for piece in part.partition("="))
+        if name not in ("cost", "tokens", "steps", "seconds"):
+            raise ConfigError(f"--budget has no field {name!r}. Use cost, tokens, steps or seconds.")
+        try:
+            fields[name] = value if name == "cost" else float(value)
+        except ValueError:
+            raise ConfigError(f"--budget {name}={value} must be a number.") from None
+    return Budget(**fields)
+
+
+def main() -> None:
+    log = logging.getLogger("tightrein")
+    log.addHandler(render.Progress())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        app(prog_name="tightrein")
+    except TightreinError as error:
+        render.say(f"Error: {error}", "red")
+        sys.exit(2 if isinstance(error, ConfigError) else 1)

@@ -1,0 +1,138 @@
+"""Runs as text for a terminal and as JSON. What users and models wrote is never markup or a control sequence."""
+
+import logging
+import re
+import sys
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
+
+from ..gate.run import Run, Step, ToolStep
+from ..jsontext import to_text
+from ..money import Money, Usage
+
+out = Console(markup=False, highlight=False, emoji=False)
+err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
+
+_COLOURS = {
+    **dict.fromkeys(["done", "ok"], "green"),
+    **dict.fromkeys(["waiting", "unknown", "stopped", "handed_off", "repeat"], "yellow"),
+    **dict.fromkeys(["failed", "error", "rejected"], "red"),
+}
+# Control characters, and those that reverse the direction of text: either could disguise what is being approved.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def safe(text: str) -> str:
+    return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
+
+
+def say(text: str, style: str = "") -> None:
+    err.print(Text(safe(text), style))
+
+
+def answer(text: str) -> None:
+    """A pipe gets the text exactly."""
+    print(safe(text) if sys.stdout.isatty() else text, flush=True)
+
+
+class Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage(), "dim" if record.levelno < logging.WARNING else "yellow")
+
+
+def _clip(text: str, width: int | None) -> str:
+    if width is None:
+        return safe(text)
+    line = " ".join(text[: width * 4].split())
+    return safe(line if len(line) <= width else f"{line[: width - 1]}…")
+
+
+def _cost(cost: Money | None, usage: Usage) -> str:
+    if cost is None:
+        return "price unknown"
+    return f"{cost:.{6 if cost else 2}f}" + (" (estimate)" if usage.estimated else "")
+
+
+def _spend(cost: Money | None, usage: Usage) -> str:
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    return f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out, {_cost(cost, usage)}"
+
+
+def _status(status: str) -> Text:
+    return Text(status, _COLOURS.get(status, "dim"))
+
+
+def step_line(step: Step) -> Text:
+    title = f"step {step.key}" if step.key.isdigit() else "wrap-up"
+    return Text.assemble((title, "bold"), (f"  {_spend(step.cost, step.usage)}, {step.seconds:.1f} s", "dim"))
+
+
+def call_line(call: ToolStep, width: int | None = 100) -> Text:
+    line = Text.assemble((safe(call.tool), "cyan"), f" {_clip(to_text(call.arguments), width)}  ", _status(call.status))
+    facts = [f"{call.seconds:.2f} s"] * (call.result is not None) + [f"decided by {call.decided_by}"] * bool(
+        call.decided_by
+    )
+    line.append(safe(f"  {', '.join(facts)}".rstrip()), "dim")
+    return line.append(f"\n    {_clip(call.result, width)}", "dim") if call.result else line
+
+
+def summary(run: Run[Any]) -> Text:
+    reason = f" ({_clip(run.reason, 100)})" if run.reason and run.reason != run.status else ""
+    steps = f"{len(run.steps)} step{'s' * (len(run.steps) != 1)}"
+    return Text.assemble(f"run {run.id}: ", _status(run.status), f"{reason}, {steps}, {_spend(run.cost, run.usage)}")
+
+
+def tree(run: Run[Any], width: int | None) -> Tree:
+    root = Tree(summary(run))
+    facts = {"agent": run.agent, "scope": run.scope, "session": run.session}
+    facts["model"] = ", ".join(dict.fromkeys(step.model for step in run.steps))
+    root.add(Text(safe(", ".join(f"{name} {value}" for name, value in facts.items() if value)), "dim"))
+    root.add(Text.assemble(("input  ", "bold"), _clip(run.input, width)))
+    for step in run.steps:
+        branch = root.add(step_line(step))
+        for error in step.errors:
+            branch.add(Text(_clip(error, width), "red"))
+        if step.text:
+            branch.add(Text(_clip(step.text, width)))
+        for call in step.calls:
+            branch.add(Text(f"{call.key} ").append(call_line(call, width)))
+        if step.note:
+            branch.add(Text(_clip(step.note, width), "yellow"))
+    root.add(Text.assemble(("text  ", "bold"), safe(run.text)))
+    return root
+
+
+def table(runs: list[Run[Any]]) -> Table:
+    rows = Table(box=None, pad_edge=False)
+    scoped = any(run.scope for run in runs)
+    for title in ("id", *["scope"] * scoped, "agent", "status", "steps", "cost", "started"):
+        rows.add_column(title, overflow="fold", no_wrap=title == "id")
+    rows.add_column("input", max_width=40)
+    for run in runs:
+        started = datetime.fromtimestamp(run._row.created).strftime("%m-%d %H:%M")
+        before = (run.id, *[run.scope or ""] * scoped, run.agent)
+        after = (str(len(run.steps)), _cost(run.cost, run.usage), started, _clip(run.input, 30))
+        rows.add_row(*(Text(safe(cell)) for cell in before), _status(run.status), *map(Text, after))
+    return rows
+
+
+def as_json(run: Run[Any], *, steps: bool = True) -> dict[str, Any]:
+    names = ("id", "agent", "scope", "session", "status", "reason", "input", "text")
+    fields = {name: getattr(run, name) for name in names} | _spend_fields(run.cost, run.usage)
+    fields["pending"] = [
+        {key: getattr(p, key) for key in ("kind", "step", "tool", "arguments", "note")} for p in run.pending
+    ]
+    if steps:
+        fields["steps"] = [vars(step) | _spend_fields(step.cost, step.usage) for step in run.steps]
+    return fields
+
+
+def _spend_fields(cost: Money | None, usage: Usage) -> dict[str, Any]:
+    amount, currency = (None, None) if cost is None else (float(cost), cost.currency)
+    return {"cost": amount, "currency": currency, "usage": msgspec.structs.asdict(usage)}
