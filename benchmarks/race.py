@@ -37,7 +37,9 @@ TIMES_LESS = {
 
 
 def work(name, *options):
-    done = subprocess.run([sys.executable, HERE / "worker.py", name, *options], capture_output=True, text=True)
+    # pip compiles what it installs. Without a bytecode cache, an editable install would be compiled at every start.
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    done = subprocess.run([sys.executable, HERE / "worker.py", name, *options], capture_output=True, text=True, env=env)
     if done.returncode:
         missing = "ModuleNotFoundError" in done.stderr
         advice = "Run: pip install . -r benchmarks/requirements.txt" if missing else ""
