@@ -16,7 +16,7 @@ _TOKEN = re.compile(
 )
 _MARKS = str.maketrans("：，｛｝［］", ":,{}[]")
 _LITERALS = {"True": "true", "False": "false", "None": "null"}
-_FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
+_FENCE = re.compile(r"```[a-zA-Z]*+(.*)```", re.DOTALL)
 
 
 def _simplify(value: Any) -> Any:
@@ -28,11 +28,14 @@ def _simplify(value: Any) -> Any:
         return value.to_dict()
     if isinstance(value, Mapping) or hasattr(value, "keys"):
         return dict(value)
-    if isinstance(value, float):
-        return float(value)
+    if isinstance(value, int | float):
+        return int(value) if isinstance(value, int) else float(value)
     if isinstance(value, Iterable) and not isinstance(value, str):
         return list(value)
-    return str(value)
+    return _plain(value if isinstance(value, str) else str(value))
+
+
+_plain = str.__str__  # str() would give an enum's name, or leave a subclass as it is
 
 
 _ENCODER = msgspec.json.Encoder(enc_hook=_simplify)
@@ -45,7 +48,7 @@ def to_text(value: Any) -> str:
             return _ENCODER.encode(value).decode()
         except (TypeError, ValueError, RecursionError):
             value = repr(value)  # a cycle, a tuple as a key: JSON has no form for it
-    return str(value) if value.isascii() else value.encode(errors="replace").decode()
+    return _plain(value) if value.isascii() else value.encode(errors="replace").decode()
 
 
 def read(text: str) -> Any:
@@ -69,6 +72,8 @@ def _mend(text: str) -> str:
     tokens: list[str] = []
     for match in _TOKEN.finditer(text.strip()):
         if quoted := match["text"]:
+            if quoted[0] not in "\"'" and not _paired(quoted[1:-1]):
+                raise ValueError(f"it is unclear where the string at character {match.start('text')} ends")
             tokens.append(_requote(quoted[1:-1]))
         elif word := match["word"]:
             tokens.append(_LITERALS.get(word, word))
@@ -82,6 +87,11 @@ def _mend(text: str) -> str:
                 tokens[-1] = f'"{tokens[-1]}"'
             tokens.append(mark)
     return " ".join(tokens)
+
+
+def _paired(inner: str) -> bool:
+    """Whether the quotes inside a full-width string are its own, and not the ends of strings that it swallowed."""
+    return not "".join(re.findall("[“”＂]", inner)).replace("“”", "")
 
 
 def _requote(inner: str) -> str:

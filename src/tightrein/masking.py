@@ -4,18 +4,31 @@ import os
 import re
 from collections.abc import Iterable
 
-_NAME = r"key|token|secret|passw(?:or)?d|pwd|credentials?|signature|authorization|cookie|密码|密钥"
+_SURE = (
+    r"(?:api|access|secret|private|auth|session|refresh|subscription)[-_ ]?(?:key|token)"
+    r"|secret|passw(?:or)?d|passphrase|pwd|credentials?|密码|密钥"
+)
+# These also name a dict's key or a parser's token, so their value must look like a credential.
+_UNSURE = r"key|token|signature"
+_IS = r"[\"']? *+[=:：] *+"
+_VALUE = r"(?:\"[^\"]*\"?|'[^']*'?|[^\s&,;\"')}]+)"
 _SHAPES = (
     r"(://[^/\s:@]{0,256}:)[^/\s]{1,512}(?=@)",
+    r"(?s)(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)[^-]*",
+    rf"(?i)((?:authorization|cookie){_IS})(?:\"[^\"]*\"|'[^']*'|[^\n]+)",
     r"(?i)(\b(?:bearer|basic) +)(?=[a-z]{0,64}(?-i:[^a-z\s]))[\w.~+/=-]{8,}",
-    rf"(?i)((?:{_NAME})[\"']? *[=:：] *)(?:\"[^\"]*\"|'[^']*'|[^\s&,;\"')}}]+)",
-    r"()\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|xox[a-z]-|hf_|AKIA|LTAI|AIza|eyJ)[\w.-]{8,}",
+    rf"(?i)((?:{_SURE}){_IS}|[?&][\w-]{{0,32}}(?:{_UNSURE}|sig)=){_VALUE}",
+    rf"(?i)((?:{_UNSURE}){_IS})(?=[\"']?(?:(?=[\w.~+/=-]{{0,64}}\d)[\w.~+/=-]{{12}}|[a-z+/=]{{20}})){_VALUE}",
+    r"()\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|xox[a-z]-|hf_|AKIA|LTAI|AIza|eyJ)(?=[\w.-]{0,64}[A-Z\d])[\w.-]{8,}",
 )
+_VARIABLE = rf"(?i)(?:{_SURE}|{_UNSURE}|authorization|cookie|_pass)$"
 
 
 def mask(text: str, secrets: Iterable[str] = ()) -> str:
     """Replaces the given secrets, those in the environment, and whatever has a credential's shape."""
-    named = (value for name, value in os.environ.items() if re.search(rf"(?i)({_NAME})$", name) and name[-3:] != "PWD")
+    named = (
+        value for name, value in os.environ.items() if re.search(_VARIABLE, name) and name not in ("PWD", "OLDPWD")
+    )
     for secret in sorted({*secrets, *(value for value in named if len(value) >= 8)}, key=len, reverse=True):
         if len(secret) >= 4:
             text = text.replace(secret, "***")
@@ -26,5 +39,9 @@ def mask(text: str, secrets: Iterable[str] = ()) -> str:
 
 def describe(error: BaseException, secrets: Iterable[str] = ()) -> str:
     """An exception's type and its masked message, at a length fit for a prompt."""
-    message = mask(str(error)[:20_000], secrets)[:2_000].encode(errors="replace").decode()
+    try:
+        said = str(error)
+    except Exception:  # a broken __str__ must not hide the failure that it was to describe
+        said = ""
+    message = mask(said[:20_000], secrets)[:2_000].encode(errors="replace").decode()
     return f"{type(error).__name__}: {message}" if message else type(error).__name__

@@ -90,6 +90,9 @@ class Money:
     def __sub__(self, other: Amount) -> Money:
         return self + -Money(other)
 
+    def __rsub__(self, other: Amount) -> Money:
+        return Money(other) - self
+
     def __neg__(self) -> Money:
         return Money.of(-self.units, self.currency)
 
@@ -118,9 +121,10 @@ class Money:
 
     def __format__(self, spec: str) -> str:
         """`f"{cost:.4f}"` rounds and keeps the symbol."""
-        digits = format(self.amount, spec) if spec.endswith("f") else self._digits()
+        number = re.fullmatch(r"((?:.?[<>^])?)(\d*)(,?(?:\.\d+)?f)", spec)
+        digits = format(self.amount, number[3]) if number else self._digits()
         text = f"{'-' * (self.units < 0)}{_SYMBOLS[self.currency]}{digits.lstrip('-')}"
-        return text if spec.endswith("f") else format(text, spec)
+        return format(text, (number[1] or ">") + number[2] if number else spec)
 
     def __str__(self) -> str:
         return format(self)

@@ -62,9 +62,11 @@ class ScriptedModel(Model):
     Other options are those of `Model`; the price is zero unless you give one.
     """
 
-    def __init__(self, script: Iterable[Line] | Callable[[Request], Line], **options: Any) -> None:
+    def __init__(
+        self, script: ToolCall | ProviderError | Iterable[Line] | Callable[[Request], Line], **options: Any
+    ) -> None:
         super().__init__(**{"name": "scripted", "price": Price(0, 0), "window": 1_000_000, **options})
-        vars(self)["transport"] = _Script([script] if isinstance(script, str) else script)
+        vars(self)["transport"] = _Script([script] if isinstance(script, str | ToolCall | ProviderError) else script)
 
     @property
     def requests(self) -> list[Request]:

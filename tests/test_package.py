@@ -1,0 +1,26 @@
+import subprocess
+import sys
+
+import tightrein
+from tightrein import errors, testing
+
+VALUES = "Agent Budget Call DEFAULT_INSTRUCTIONS Model Money Pending Price Run Step Tool ToolStep Usage hand_off tool"
+ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
+    ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError"""
+
+
+def test_the_public_names_are_these():
+    assert set(tightrein.__all__) == {*VALUES.split(), *ERRORS.split()} <= set(vars(tightrein))
+    assert testing.__all__ == ["ScriptedModel", "call", "no_requests"]
+
+
+def test_every_error_is_public_and_under_one_root():
+    kinds = {name: kind for name, kind in vars(errors).items() if getattr(kind, "__module__", "") == errors.__name__}
+    assert set(kinds) == set(ERRORS.split())
+    assert all(issubclass(kind, tightrein.TightreinError) for kind in kinds.values())
+
+
+def test_importing_the_package_loads_nothing_heavy_and_writes_nothing(folder):
+    loaded = subprocess.check_output([sys.executable, "-c", "import sys, tightrein; print(*sys.modules)"], text=True)
+    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs"}
+    assert heavy & set(loaded.split()) == set() and list(folder.iterdir()) == []
