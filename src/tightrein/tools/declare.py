@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 
 from ..errors import ConfigError
 from ..journal.entries import Effect, Ending
-from .parameters import Parameters, parameters_of
+from .parameters import Parameters, fixed_in, layers, parameters_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -35,6 +35,11 @@ def is_async(function: Callable[..., object]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
+def _declared_within(function: object) -> "Tool[..., Any] | None":
+    """The tool under any partials and decorators, which must not shed its effect or its approval."""
+    return next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
+
+
 @dataclass(frozen=True)
 class Rule:
     """A function that takes some of a tool's parameters by name. `names` is None if it takes them all."""
@@ -52,6 +57,7 @@ class Tool(Generic[P, R]):
             raise ConfigError(f"{function!r} is not a tool. Give a function, and give options by name: effect=...")
         functools.update_wrapper(self, function, updated=())
         self.function, self.options = function, options
+        self.fixed = fixed_in(function)
         self.name: str = options.get("name") or getattr(getattr(function, "func", function), "__name__", "")
         self.effect: Effect = options.get("effect", "plain")
         self.is_async = is_async(function)
@@ -77,19 +83,22 @@ class Tool(Generic[P, R]):
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
-        return self if instance is None else Tool(self.function.__get__(instance, owner), self.options)
+        if instance is None or not hasattr(self.function, "__get__") or isinstance(self.function, functools.partial):
+            return self
+        return Tool(self.function.__get__(instance, owner), self.options)
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r}, effect={self.effect!r})"
 
     def _refuse_mistakes(self) -> None:
         options, fallback = self.options, self.options.get("fallback")
+        spare = _declared_within(fallback)
         mistakes = {
             f"has no option {', '.join(options.keys() - Options.__optional_keys__)}": (
                 options.keys() - Options.__optional_keys__
             ),
             "needs a name of 1 to 64 ASCII letters, digits, _ or -: pass tool(function, name=...)": (
-                not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name)
+                not (isinstance(self.name, str) and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", self.name))
             ),
             f'has effect={self.effect!r}: use "read", "idempotent" or "write"': (
                 options.get("effect", "read") not in ("read", "idempotent", "write")
@@ -98,12 +107,18 @@ class Tool(Generic[P, R]):
             f"has timeout={self.timeout!r}: give a positive number of seconds": (
                 not (isinstance(self.timeout, int | float) and self.timeout > 0)
             ),
-            "needs a plain function as its check=, not an async one": self.check and is_async(self.check),
+            "needs a plain function as its check=, not an async one": (
+                self.check is not None and (not callable(self.check) or is_async(self.check))
+            ),
+            "needs a mapping as its schema=": not isinstance(options.get("schema", {}), Mapping),
+            "is an async generator, whose body would never run: return a list": (
+                inspect.isasyncgenfunction(self.function)
+            ),
             "is a write, so it cannot have a fallback: one that failed may still have happened": (
                 fallback and self.effect == "write"
             ),
             "has a fallback that is a write or needs approval, which would run here without it": (
-                isinstance(fallback, Tool) and (fallback.effect == "write" or fallback.approve or fallback.require)
+                spare and (spare.effect == "write" or spare.approve or spare.require)
             ),
         }
         for mistake, made in mistakes.items():
@@ -155,6 +170,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     """
     if function is None:
         return lambda function: tool(function, **options)
-    if isinstance(function, Tool):
-        return Tool(function.function, function.options | options)
+    if inner := _declared_within(function):
+        return Tool(inner.function if inner is function else function, inner.options | options)
     return Tool(function, options)

@@ -1,12 +1,15 @@
 """A tool's parameters: the JSON Schema that the model sees, and the validation of what it sends."""
 
+import copy
 import inspect
+import operator
 import sys
 import typing
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from types import FrameType, SimpleNamespace
+from functools import partial, reduce
+from types import FrameType, GenericAlias, SimpleNamespace, UnionType
 from typing import Any
 
 import msgspec
@@ -14,7 +17,10 @@ import msgspec
 from ..errors import ConfigError
 from ..gate.call import Call
 from ..messages import ToolSpec
-from .schemas import allows_extras, coerce, tidy
+from .schemas import allows_extras, coerce, misfits, tidy
+
+_UNIONS = (typing.Union, UnionType)
+_RESOLVED = "_tightrein_hints"
 
 
 class Invalid(Exception):
@@ -33,32 +39,44 @@ def parameters_of(
     function: Callable[..., Any], name: str, description: str | None, schema: Mapping[str, Any] | None
 ) -> Parameters:
     signature = inspect.signature(function)
-    source = inspect.unwrap(getattr(function, "func", function))
+    source = layers(function)[-1]
     hints = _hints(source, signature)
     hidden = tuple(key for key, hint in hints.items() if _is_call(hint))
     summary, notes = _documentation(inspect.getdoc(source) or "")
     if schema is None:
         # What a partial has fixed is not the model's to change.
-        left_out = {*hidden, *getattr(function, "keywords", ())}
+        left_out = {*hidden, *fixed_in(function)}
         shown = [parameter for parameter in signature.parameters.values() if parameter.name not in left_out]
         schema, validate = _from_signature(name, shown, hints)
         for key, field in schema["properties"].items():
             if key in notes:
                 field.setdefault("description", notes[key])
     else:
-        schema = {"type": "object", "properties": {}, **schema}
+        schema = {"type": "object", **({} if "$ref" in schema else {"properties": {}}), **schema}
         validate = _from_schema(name, schema, signature, hidden)
     spec = ToolSpec(name, summary if description is None else description, schema)
     return Parameters(spec, zlib.crc32(msgspec.json.encode(schema)), validate, hidden)
 
 
+def layers(function: Any) -> list[Any]:
+    """A function, then whatever lies under its partials and decorators."""
+    inner = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    return [function] if inner is None else [function, *layers(inner)]
+
+
+def fixed_in(function: Any) -> dict[str, Any]:
+    partials = [layer for layer in reversed(layers(function)) if isinstance(layer, partial)]
+    return {key: value for layer in partials for key, value in layer.keywords.items()}
+
+
 def _is_call(hint: object) -> bool:
-    wrapped = typing.get_origin(hint) in (typing.Annotated, typing.Union, type(int | None))
+    wrapped = typing.get_origin(hint) in (typing.Annotated, *_UNIONS)
     return any(map(_is_call, typing.get_args(hint))) if wrapped else (typing.get_origin(hint) or hint) is Call
 
 
 def _hints(function: object, signature: inspect.Signature) -> dict[str, Any]:
     annotations = {p.name: p.annotation for p in signature.parameters.values() if p.annotation is not p.empty}
+    annotations |= {key: hint for key, hint in getattr(function, _RESOLVED, {}).items() if key in annotations}
     holder = SimpleNamespace(__annotations__=annotations)
     module = getattr(function, "__globals__", None) or vars(sys.modules[type(function).__module__])
     try:
@@ -70,7 +88,20 @@ def _hints(function: object, signature: inspect.Signature) -> dict[str, Any]:
         while frame := frame and frame.f_back:
             if frame.f_globals is module:
                 local = dict(frame.f_locals) | local
-        return typing.get_type_hints(holder, module, local, include_extras=True)
+        hints = typing.get_type_hints(holder, module, local, include_extras=True)
+        if inspect.isfunction(function):
+            setattr(function, _RESOLVED, hints)  # it may be declared again once those locals are gone
+        return hints
+
+
+def _eager(hint: Any) -> Any:
+    """pydantic makes an `Iterable` a lazy iterator, which recording the call would use up."""
+    origin, inner = typing.get_origin(hint) or hint, typing.get_args(hint)
+    if origin is Iterable:
+        return GenericAlias(list, inner or Any)
+    if origin is typing.Annotated:
+        return origin[_eager(inner[0]), *inner[1:]]
+    return reduce(operator.or_, map(_eager, inner)) if origin in _UNIONS and "Iterable" in repr(hint) else hint
 
 
 def _documentation(docstring: str) -> tuple[str, dict[str, str]]:
@@ -95,7 +126,7 @@ def _from_signature(
     # Fields get neutral names, so that a parameter may be called "schema", "json" or "_x".
     names = {f"field{position}": parameter.name for position, parameter in enumerate(parameters)}
     fields: dict[str, Any] = {
-        field: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        field: (_eager(hints.get(p.name, Any)), ... if p.default is p.empty else p.default)
         for field, p in zip(names, parameters, strict=True)
     }
     config = pydantic.ConfigDict(alias_generator=lambda field: names.get(field, field), extra="forbid")
@@ -110,6 +141,10 @@ def _from_signature(
     extra: Any = None if allows_extras(schema) else "forbid"
 
     def validate(text: str) -> dict[str, Any]:
+        # pydantic takes true for 1, skips our neutral names, and cannot forbid extras in only some nested models.
+        suspect = extra is None or "true" in text or "false" in text or '"field' in text
+        if suspect and (errors := list(misfits(msgspec.json.decode(text), schema, schema))):
+            raise _invalid(schema, errors)
         try:
             try:
                 values = model.model_validate_json(text, extra=extra)
@@ -134,11 +169,15 @@ def _from_schema(
         kind.check_schema(schema)
     except jsonschema.SchemaError as error:
         raise ConfigError(f"The schema of the tool {name!r} is wrong at {error.json_path}: {error.message}") from None
-    strict = tidy(schema, close=True)
+    strict: dict[str, Any] = {"properties": {}} | tidy(schema, close=True)
+    for p in signature.parameters.values():
+        needed = p.default is p.empty and p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL) and p.name not in hidden
+        if needed and p.name not in strict["properties"] and strict.get("additionalProperties") is False:
+            raise ConfigError(f"The tool {name!r} needs {p.name!r}, which its schema does not list.")
     validator = kind(strict, registry=referencing.Registry())  # an empty registry fetches no remote $ref
-    defaults = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty}
-    defaults |= {key: f["default"] for key, f in strict["properties"].items() if isinstance(f, dict) and "default" in f}
-    defaults = {key: value for key, value in defaults.items() if key in strict["properties"]}
+    fields = strict["properties"]
+    own = {p.name: p.default for p in signature.parameters.values() if p.default is not p.empty and p.name in fields}
+    listed = {key: field["default"] for key, field in fields.items() if isinstance(field, dict) and "default" in field}
 
     def validate(text: str) -> dict[str, Any]:
         values = msgspec.json.decode(text)
@@ -146,11 +185,12 @@ def _from_schema(
             values = coerce(values, strict)
             if errors := list(validator.iter_errors(values)):
                 raise _invalid(strict, [(tuple(error.absolute_path), error.message) for error in errors])
+        values = own | copy.deepcopy(listed) | values  # a tool may change a list that it is given
         try:
-            signature.bind(**dict.fromkeys(hidden), **(defaults | values))
+            signature.bind(**dict.fromkeys(hidden), **values)
         except TypeError as error:
             raise _invalid(strict, [((), str(error))]) from None
-        return defaults | values  # type: ignore[no-any-return]
+        return values  # type: ignore[no-any-return]
 
     return validate
 

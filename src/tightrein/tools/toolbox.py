@@ -60,11 +60,14 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
     parameters = declared.parameters
     values = parameters.validate(arguments)
     shown = msgspec.json.decode(to_text(values))
-    invocation = Invocation(declared.name, shown, identity(declared.name, values), declared.effect, parameters.checksum)
+    same = identity(declared.name, values, arguments)
+    invocation = Invocation(declared.name, shown, same, declared.effect, parameters.checksum)
 
     def action(rule: Rule, then: Callable[[Any], str] | None = None) -> Action:
         def function(call: Call) -> Any:
             given = values | dict.fromkeys(parameters.hidden, call)
+            if rule.function is not declared.function:
+                given |= declared.fixed  # a rule sees what a partial has fixed, too
             value = rule.function(**(given if rule.names is None else {k: given[k] for k in rule.names if k in given}))
             if then is None:
                 return value
