@@ -1,5 +1,6 @@
 """The chat-completions wire format."""
 
+import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -55,7 +56,7 @@ class _Message(Struct):
 
 
 class _Choice(Struct):
-    message: _Message
+    message: _Message | None = None  # a filtered reply may have none
     finish_reason: str | None = None
 
 
@@ -71,6 +72,7 @@ _NO_DETAILS = _Details()
 _FAILED: dict[str | None, type[ProviderError]] = {
     "content_filter": ContentFiltered,
     "sensitive": ContentFiltered,
+    "refusal": ContentFiltered,
     "model_context_window_exceeded": ContextOverflow,
     **dict.fromkeys(["insufficient_system_resource", "aborted", "abort", "network_error", "error"], ProviderError),
 }
@@ -104,7 +106,7 @@ def _call_field(call: ToolCall) -> dict[str, Any]:
 
 def parse(body: bytes, name: str) -> tuple[Reply, Usage | None]:
     try:
-        completion = _DECODER.decode(body)
+        completion = _decode(body)
     except (ValueError, RecursionError) as error:
         unreadable = f'The reply of "{name}" is not a chat completion: {error}.'
         raise ProviderError(unreadable, status=200, transient=True, billed=True) from None
@@ -112,7 +114,7 @@ def parse(body: bytes, name: str) -> tuple[Reply, Usage | None]:
     if kind := _FAILED.get(choice.finish_reason):
         ended = f'"{name}" broke off its reply, with the finish reason {choice.finish_reason}.'
         raise kind(ended, status=200, transient=kind is ProviderError, billed=True, usage=usage)
-    said, cut = choice.message, choice.finish_reason == "length"
+    said, cut = choice.message or _Message(), choice.finish_reason in ("length", "max_tokens")
     text = "".join(part.text for part in said.content) if isinstance(said.content, list) else said.content
     text, thinking = split_thinking(text or said.refusal or "")
     listed = said.tool_calls or []
@@ -124,6 +126,19 @@ def parse(body: bytes, name: str) -> tuple[Reply, Usage | None]:
     )
     reasoning = said.reasoning_content if said.reasoning_content is not None else said.reasoning or thinking
     return Reply(text, calls, reasoning, cut), usage
+
+
+def _decode(body: bytes) -> _Completion:
+    try:
+        return _DECODER.decode(body)
+    except ValueError:
+        # A paid reply is not thrown away for half a character, or for a usage report that cannot be read.
+        whole = json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False)
+        fields = json.loads(whole.encode(errors="replace"))
+    try:
+        return msgspec.convert(fields, _Completion, strict=False)
+    except msgspec.ValidationError:
+        return msgspec.convert(fields | {"usage": None} if isinstance(fields, dict) else fields, _Completion)
 
 
 def _usage(usage: _Usage | None) -> Usage | None:

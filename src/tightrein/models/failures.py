@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Mapping
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 
 import msgspec
@@ -15,7 +16,7 @@ _KINDS: tuple[tuple[type[ProviderError], tuple[int, ...], str, str], ...] = (
         OutOfCredit,
         (402,),
         r"insufficient[_ ](quota|balance)|credit[_ ]balance|spend_limit|usage_limit_exceeded|arrearage"
-        r"|exceeded_current_quota|余额不足|欠费",
+        r"|exceeded_current_quota|api usage limits|余额不足|欠费",
         "Add credit to the account, then resume the run.",
     ),
     (
@@ -28,7 +29,7 @@ _KINDS: tuple[tuple[type[ProviderError], tuple[int, ...], str, str], ...] = (
         ContextOverflow,
         (413,),
         r"maximum context length|context_length_exceeded|range of input length|exceeded model token limit"
-        r"|token length too long|prompt is too long|exceed_context_size",
+        r"|token length too long|prompt is too long|exceed_context_size|input token count",
         "The request does not fit the model's window. Set Model(..., window=) to its real size, or send less.",
     ),
     (BadKey, (401, 403), r"invalid_api_key|api key not valid", "Check the API key, then resume the run."),
@@ -68,6 +69,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         if re.fullmatch(r"\d+(\.\d+)?", text):
             return float(text) * unit
     try:
-        return max(parsedate_to_datetime(value).timestamp() - time.time(), 0)
-    except ValueError:
+        when = parsedate_to_datetime(value)
+    except (ValueError, OverflowError):
         return None
+    return max(when.replace(tzinfo=when.tzinfo or UTC).timestamp() - time.time(), 0)

@@ -33,7 +33,8 @@ class Endpoint:
         self._name, self._api_key, self._key_variable = name, api_key, key_variable
         self._where = f'"{name}" at {base.origin()}'
         self._proxy = _proxy_for(base)
-        self._secrets = [value for value in base.query.values() if len(value) >= 8]
+        escaped = (pair.partition("=")[2] for pair in base.raw_query_string.split("&"))
+        self._secrets = [value for value in (*base.query.values(), *escaped) if len(value) >= 8]
         self._secrets += [url.password for url in (base, self._proxy) if url and url.password]
 
     def prepare(self) -> None:
@@ -78,10 +79,11 @@ class Endpoint:
 def _proxy_for(url: URL) -> URL | None:
     host = url.host or ""
     try:
-        loopback = ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
+        loopback = address.is_loopback or address.is_unspecified  # servers print 0.0.0.0, and people paste it
     except ValueError:
         loopback = host == "localhost" or host.endswith(".localhost")
-    if loopback or urllib.request.proxy_bypass(host):
+    if loopback or urllib.request.proxy_bypass(host) or urllib.request.proxy_bypass(f"{host}:{url.port}"):
         return None
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")

@@ -1,5 +1,6 @@
 """`Model`: which model to call, where, and on what terms."""
 
+import math
 import os
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -54,7 +55,14 @@ class Model:
                 "or pass Model(name, base_url=...) for a server that speaks chat completions."
             )
         local = self.provider is LOCAL
+        if local and self.base_url:
+            raise ConfigError(f'"{self.name}" runs in this process, so it takes no base_url. Drop one or the other.')
+        if not isinstance(self.api_key, str | None):
+            raise ConfigError(f'The api_key of "{self.name}" must be a str, not a {type(self.api_key).__name__}.')
         wrong = {
+            "temperature": self.temperature is not None
+            and not (isinstance(self.temperature, int | float) and 0 <= self.temperature < math.inf)
+            and "a number, zero or more",
             "price": not isinstance(self.price, Price | None) and "a Price",
             "api": self.api != "chat" and '"chat"',
             "tool_mode": self.tool_mode not in (None, "text", *["native"] * (not local))
@@ -63,7 +71,11 @@ class Model:
         }
         for name, kind in (("window", int), ("max_tokens", int), ("timeout", int | float)):
             value = getattr(self, name)
-            wrong[name] = value is not None and not (isinstance(value, kind) and value > 0) and "a positive number"
+            wrong[name] = (
+                value is not None
+                and not (isinstance(value, kind) and value > 0 and value is not True)
+                and "a positive number"
+            )
         for name, right in wrong.items():
             if right:
                 raise ConfigError(f'Model("{self.name}", {name}={getattr(self, name)!r}): {name} must be {right}.')
@@ -77,7 +89,7 @@ class Model:
             raise ConfigError("TIGHTREIN_BASE_URL is set without TIGHTREIN_MODEL. Set that to the model's name.")
         if name:
             return cls(name, base_url=base_url or None, api_key=env.get("TIGHTREIN_API_KEY"), temperature=temperature)
-        provider = next((provider for provider in HOSTED if env.get(provider.key_variable)), LOCAL)
+        provider = next((provider for provider in HOSTED if env.get(provider.key_variable, "").strip()), LOCAL)
         return cls(f"{provider.name}:{provider.default_model}", temperature=temperature)
 
     @cached_property

@@ -15,6 +15,11 @@ from .text_mode import TextMode
 
 # Tokens that a chat template adds beyond the bytes that we send.
 _MESSAGE_FRAMING, _REQUEST_FRAMING, _TOOLS_FRAMING = 8, 64, 512
+_UNKNOWN_FIELD = (
+    r"(?i)unsupported|not support|unknown|unrecogni[sz]ed|unexpected|extra|not (permitted|allowed)|deprecated"
+    r"|same time|both|不支持"
+)
+_ABOUT_SIZE = r"(?i)too (large|small)|\brange|at (most|least)|(less|greater) than|exceed"
 
 
 class Mark(NamedTuple):
@@ -105,6 +110,8 @@ class Prompt:
             except ProviderError as error:
                 if not (field := _turned_down(error, list(optional))):
                     raise
+                if model.refused | {field} >= set(model.provider.cap_parameters):
+                    raise  # another run has dropped the other cap meanwhile
                 model.refused.add(field)  # a refusal is free, so the same reservation covers the next request
         if opening.text_mode:
             reply = opening.text_mode.lift(reply)
@@ -121,5 +128,8 @@ def _turned_down(error: ProviderError, sent: list[str]) -> str:
     if "response_format" in sent and re.search("response_format|json_schema|grammar", said):
         return "response_format"
     caps = [name for name in sent if name != "response_format"]
-    about_size = re.search(r"(?i)too large|range|at most|less than|exceed", said)
-    return next((name for name in caps if name in said), "") if len(caps) > 1 and not about_size else ""
+    # An objection to the value drops nothing: the server may ignore the other cap, and then none would hold.
+    if len(caps) < 2 or not re.search(_UNKNOWN_FIELD, said) or re.search(_ABOUT_SIZE, said):
+        return ""
+    # In "X is not supported, use Y", the first one named is the one refused.
+    return min((name for name in caps if name in said), key=said.index, default="")

@@ -11,7 +11,6 @@ from ..messages import Reply, ToolCall
 
 _CUT = "Your output was cut off by the output cap in the middle of this call, so it was not run. Make it shorter."
 _THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
-_TAGGED = re.compile(r"\s*<tool_call>(.*?)</tool_call>\s*", re.DOTALL)
 
 
 def split_thinking(text: str) -> tuple[str, str | None]:
@@ -45,16 +44,25 @@ def written_calls(reply: Reply, tools: Container[str]) -> Reply:
     if reply.calls or reply.cut or not text.startswith(("{", "[", "```", "<tool_call>")):
         return reply
     try:
-        found = [read(part) for part in _TAGGED.findall(text)] if not _TAGGED.sub("", text) else read(text)
+        found = _tagged(text) if text.startswith("<") else read(text)
     except ValueError:
         return reply
     calls = []
     for item in found if isinstance(found, list) else [found]:
+        if isinstance(item, dict) and set(item) - {"type", "id"} == {"function"}:
+            item = item["function"]  # the wire format, copied out
         keys = set(item) - {"type", "id"} if isinstance(item, dict) else set()
         if keys not in ({"name", "arguments"}, {"name", "parameters"}) or str(item["name"]) not in tools:
             return reply
         calls.append(checked_call(None, item["name"], item.get("arguments", item.get("parameters")), cut=False))
     return msgspec.structs.replace(reply, text="", calls=tuple(calls)) if calls else reply
+
+
+def _tagged(text: str) -> list[Any]:
+    *parts, rest = (part.strip() for part in text.split("</tool_call>"))
+    if rest or not all(part.startswith("<tool_call>") for part in parts):
+        raise ValueError("there is more than calls")
+    return [read(part.removeprefix("<tool_call>")) for part in parts]
 
 
 def with_ids(reply: Reply, turn: int) -> Reply:
