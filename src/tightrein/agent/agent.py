@@ -120,7 +120,8 @@ class Agent(Generic[Out]):
 
     async def acancel(self, id: str, *, scope: str | None = None) -> Run[Out]:
         """Cancels a run for good, from any process. No new effect starts; a running write finishes and is recorded."""
-        store, key = open_store(self.journal), scope_key(scope)
+        # Checked first: a value that SQLite refuses would fail the commit that other runs share.
+        store, key = open_store(self.journal), Claim(self.name, id, scope_key(scope)).scope
         if store.database.exists():
             await store.commits.submit(lambda db: store.cancel(db, key, id), synced=True)
         return await load_run(store, key, id)

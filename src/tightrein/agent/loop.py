@@ -54,7 +54,7 @@ class Loop:
                 partial = reply.text.strip() if not reply.flaw else ""
                 return Ended("stopped", reason, partial) if partial else await self._stop(str(turn + 1), reason)
             elif note := _CUT if reply.cut else reply.flaw or ("" if reply.text.strip() else _EMPTY):
-                results, alarm = [], self._loops.see([Seen("Your reply", None, failed=True)])
+                results, alarm = [], self._loops.see_unusable()
             else:
                 return Ended("done", text=reply.text.strip())
             self._tell(step, reply, results, note or (alarm.note if alarm else ""))
@@ -125,9 +125,14 @@ class Loop:
         while True:
             told = Told(step, note, limit if limit < longest else 0)
             prompt.extend(after_reply(record, step, reply, told))
-            if limit <= _SMALLEST_EXCERPT or fit(self._gate, prompt, hold_back=True)[0].cap:
+            if longest <= _SMALLEST_EXCERPT or fit(self._gate, prompt, hold_back=True)[0].cap:
                 break
             prompt.rewind(mark)
+            if limit <= _SMALLEST_EXCERPT:
+                # The run stops whatever is cut, so its wrap-up, and a resume with more budget, get the results whole.
+                told = Told(step, note)
+                prompt.extend(after_reply(record, step, reply, told))
+                break
             limit = max(limit * 2 // 3, _SMALLEST_EXCERPT)
         if told.note or told.excerpt:
             self._gate.append(told)

@@ -10,6 +10,7 @@ _REPEATING = (
     "Make a new plan, or answer with what you have."
 )
 _FAILING = "{} has failed in {} replies, with no success between. Take another way, or hand off and say why."
+_REPLY = "Your reply"
 
 
 class Seen(NamedTuple):
@@ -34,6 +35,14 @@ class Loops:
 
     def see(self, calls: Sequence[Seen]) -> Alarm | None:
         """Takes the calls of one reply."""
+        del self._failures[_REPLY]
+        return self._count(calls)
+
+    def see_unusable(self) -> Alarm | None:
+        """Takes a reply that is neither calls nor an answer."""
+        return self._count([Seen(_REPLY, None, failed=True)])
+
+    def _count(self, calls: Sequence[Seen]) -> Alarm | None:
         watched = tuple(dict.fromkeys((call.tool, call.what) for call in calls if call.what is not None))
         alarm = self._repeats(watched) if watched else None
         succeeded = {call.tool for call in calls if not call.failed}

@@ -115,7 +115,7 @@ class Runner:
         finish = partial(self._finish, gate.preview(ended))
         async with asyncio.timeout(60):
             text, error = await Attempt(finish, inspect.iscoroutinefunction(self._finish)).wait()
-        if error:
+        if error is not None:
             raise RunFailed(f"The agent's finish= raised {describe(error)}") from error
         return Ended(ended.status, ended.reason, to_text(text) if text else ended.text)
 

@@ -30,4 +30,4 @@ async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]]) -
         store.begin_turn(db, gate.lease)
         return [(row, store.bodies(db, row.key)) for row in store.turns_before(db, gate.row)]
 
-    return [Run(store, row, Record(store.decode(bodies))) for row, bodies in await store.commits.submit(begin)]
+    return [Run(store, row, Record(store.decode_run(bodies))) for row, bodies in await store.commits.submit(begin)]

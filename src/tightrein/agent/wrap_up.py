@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from ..errors import ProviderError
+from ..gate.budget import WRAP_UP_INPUT, WRAP_UP_OUTPUT
 from ..gate.gate import Gate, Halt
 from ..gate.model_calls import call_model, fit
 from ..journal.entries import ModelResult
@@ -44,7 +45,11 @@ async def wrap_up(
 
 
 def _fits(gate: Gate, model: Model, prompt: Prompt) -> bool:
-    return bool(fit(gate, prompt, hold_back=False)[0].cap) and prompt.input_bound < (model.known_window or 10**9)
+    # A long transcript must not crowd out the answer that it is sent for.
+    wanted = min(prompt.cap, WRAP_UP_OUTPUT, prompt.input_bound * WRAP_UP_OUTPUT // WRAP_UP_INPUT)
+    return fit(gate, prompt, hold_back=False)[0].cap >= max(wanted, 1) and prompt.input_bound < (
+        model.known_window or 10**9
+    )
 
 
 def _ever_shorter(

@@ -7,8 +7,9 @@ from ..errors import ConfigError
 from ..money import Amount, Money, Price
 
 _UNLIMITED = 10**15
-_OUTPUT_FLOOR = 128  # a reply with less room than this is seldom worth its price
-_WRAP_UP_INPUT, _WRAP_UP_OUTPUT = 4_000, 500
+_OUTPUT_FLOOR = 64  # room for a tool call or a short answer; a reply with less is seldom worth its price
+WRAP_UP_INPUT, WRAP_UP_OUTPUT = 4_000, 500
+_LEAST_WRAP_UP_INPUT = 500
 
 
 @dataclass(frozen=True, init=False)
@@ -74,16 +75,23 @@ class Limits:
         """Fits the worst case of a call into what is left after `spent` (units by currency) and `used` tokens."""
         floor, limit = min(cap, _OUTPUT_FLOOR), ""
         if self.tokens is not None:
-            held = min(self.tokens // 10, _WRAP_UP_INPUT + _WRAP_UP_OUTPUT) if hold_back else 0
+            held = _held(self.tokens, 1, 1) if hold_back else 0
             if (room := self.tokens - used - held - input) < cap:
                 cap, limit = room, "tokens"
         if self.cost is not None and price is not None:
             currency = price.input.currency
             per_input, per_output = price.dearest
             ceiling = self.cost.to(currency).units
-            held = min(ceiling // 10, _WRAP_UP_INPUT * per_input + _WRAP_UP_OUTPUT * per_output) if hold_back else 0
+            held = _held(ceiling, per_input, per_output) if hold_back else 0
             # Converting the negative rounds what was spent up.
             left = ceiling + sum(Money.of(-units, billed).to(currency).units for billed, units in spent.items())
             if (room := left - held - input * per_input) < max(cap, 0) * per_output:
                 cap, limit = room // per_output if per_output else 0, "cost"
         return Fit(cap if cap >= floor else 0, limit)
+
+
+def _held(ceiling: int, per_input: int, per_output: int) -> int:
+    """The wrap-up's share: at most a tenth of the ceiling, and nothing if that could not pay for one."""
+    if ceiling // 10 < _LEAST_WRAP_UP_INPUT * per_input + _OUTPUT_FLOOR * per_output:
+        return 0
+    return min(ceiling // 10, WRAP_UP_INPUT * per_input + WRAP_UP_OUTPUT * per_output)

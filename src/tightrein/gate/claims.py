@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ..errors import ConfigError, RunConflict
-from ..journal.entries import Started
+from ..errors import ConfigError, RunConflict, RunNotFound
+from ..journal.entries import Allowance, Started
 from ..journal.leases import Lease
 from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
@@ -36,6 +36,8 @@ class Claim:
         for name, value in (("id", self.id), ("scope", self.scope or None), ("session", self.session)):
             if value is not None and not (isinstance(value, str) and 0 < len(value) <= 512 and value.isprintable()):
                 raise ConfigError(f"{name}={value!r:.80} must be a string of 1 to 512 printable characters.")
+        if not self.agent.isprintable():
+            raise ConfigError(f"Agent(name={self.agent!r:.80}) must be printable.")
         if self.input is not None and not self.input.strip():
             raise ConfigError("The input is empty, so there is nothing to ask the model.")
         if not isinstance(self.budget, Budget | None):
@@ -45,7 +47,8 @@ class Claim:
 async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
     """Returns the run's gate and its row as it was before, or the run itself if there is nothing left to do."""
     if claim.input is not None:
-        started = Started(claim.input, secrets.token_hex(8), claim.deps is not None, claim.target)
+        budget = Allowance(**vars(claim.budget)) if claim.budget else None
+        started = Started(claim.input, secrets.token_hex(8), claim.deps is not None, claim.target, budget)
         row, lease = await store.commits.submit(
             lambda db: store.create(db, claim.scope, claim.id, claim.agent, claim.session, started)
         )
@@ -53,22 +56,34 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             return Gate(store, row, lease, Record([started]), claim.deps), None
     waited = False
     while True:
-        run = await load_run(store, claim.scope, claim.id)
+        try:
+            run = await load_run(store, claim.scope, claim.id)
+        except RunNotFound:
+            if claim.input is None:
+                raise
+            return await own(store, claim)  # its session refused it, so its first caller withdrew it
         seen = run._row
         _refuse_conflict(run, claim)
         if store.is_live(seen):
             await _outlast(store, seen)
             waited = True
             continue
-        # What the owner that we waited for came to is our answer too.
-        resumable = ("queued", "running") if waited else ("queued", "running", "waiting", "failed")
-        if run.status not in resumable and not (run.status == "stopped" and claim.input is None and not waited):
+        if not _goes_on(run, claim, waited):
             return run
         if run._record.started.deps and claim.deps is None:
             raise ConfigError(f"Run {run.id!r} was started with deps=, which are not recorded. Pass them again.")
         if taken := await store.commits.submit(partial(_take, store, seen)):
             row, lease, bodies = taken
-            return Gate(store, row, lease, Record(store.decode(bodies)), claim.deps), seen
+            return Gate(store, row, lease, Record(store.decode_run(bodies)), claim.deps), seen
+
+
+def _goes_on(run: Run[Any], claim: Claim, waited: bool) -> bool:
+    """What the owner that we waited for came to is our answer too, unless its own caller merely went away."""
+    if run.status == "failed":
+        return not waited or run.reason == "interrupted"
+    if run.status == "stopped":
+        return not waited and claim.input is None
+    return run.status in ("queued", "running", "waiting")
 
 
 def _take(store: Store, seen: Row, db: Connection) -> tuple[Row, Lease, list[str]] | None:

@@ -67,7 +67,7 @@ class Record:
         self.seconds = 0.0
         self.last_like: dict[str, CallState] = {}  # by identity, the last call that ran or was rejected
         self.last_of_tool: dict[str, str] = {}  # by tool, the identity that last ran
-        self.last_begun = ""
+        self.last_begun = ""  # a step
         self._turn = ""
         self._clock: float | None = None
         for entry in entries:
@@ -81,7 +81,7 @@ class Record:
             self._settle(entry)
         elif isinstance(entry, ToolIntent):
             state = self._state(entry.step)
-            state.call, self.last_begun = entry.call, entry.call.identity
+            state.call, self.last_begun = entry.call, entry.step
             state.intents.append(entry)
         elif isinstance(entry, ToolResult):
             self._close(entry)
@@ -95,6 +95,8 @@ class Record:
         elif isinstance(entry, Waited):
             self._clock = entry.at
         elif isinstance(entry, Ended):
+            if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
+                self.seconds += max(entry.at - self._clock, 0)
             self.ended = entry
             if entry.status == "stopped":
                 self.stops.add(self._turn)
@@ -109,8 +111,8 @@ class Record:
 
     @property
     def budget(self) -> Budget | None:
-        opened = self.opened
-        return Budget(opened.cost, opened.tokens, opened.steps, opened.seconds) if opened else None
+        last = self.opened or self.started.budget
+        return Budget(last.cost, last.tokens, last.steps, last.seconds) if last else None
 
     def answer(self, step: str) -> Request | None:
         """The attempt that brought this step's reply."""

@@ -164,7 +164,7 @@ def read_run(store: Store, scope: str, id: str) -> Run[Any]:
     found = store.database.read(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
     if not found:
         raise store.missing(scope, id)
-    return Run(store, found[0], Record(store.decode(found[1])))
+    return Run(store, found[0], Record(store.decode_run(found[1])))
 
 
 async def load_run(store: Store, scope: str, id: str) -> Run[Any]:
@@ -172,4 +172,4 @@ async def load_run(store: Store, scope: str, id: str) -> Run[Any]:
     found = await store.commits.submit(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
     if not found:
         raise store.missing(scope, id)
-    return Run(store, found[0], Record(store.decode(found[1])))
+    return Run(store, found[0], Record(store.decode_run(found[1])))

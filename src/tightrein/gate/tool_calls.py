@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -26,6 +27,8 @@ _CRASHED = "The process ended while it ran, or is stalled and may still carry it
 log = logging.getLogger("tightrein")
 # Calls that timed out and are still running, by idempotency key. While one lives, it is not begun again.
 _overdue: dict[str, Attempt] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_overdue.clear)  # their threads stay behind, so they would never end
 
 
 class Unusable(Exception):
@@ -114,13 +117,19 @@ def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
         return None
     if earlier.result.outcome == "rejected":
         return earlier.result
-    last = {"write": record.last_of_tool.get(call.tool), "plain": record.last_begun}.get(call.effect)
-    return earlier.result if last == call.identity else None
+    if call.effect == "write":
+        return earlier.result if record.last_of_tool.get(call.tool) == call.identity else None
+    return earlier.result if call.effect == "plain" and record.last_begun == earlier.step else None
 
 
 async def _refusal(gate: Gate, step: str, effect: ToolEffect) -> str:
-    error = (await _consult(gate, step, effect, effect.require)).error if effect.require else None
-    return _words(error) if error else ""
+    if effect.require is None:
+        return ""
+    verdict, error = await _consult(gate, step, effect, effect.require)
+    if error is not None:
+        return _words(error)
+    # A rule written as a predicate must not wave every call through.
+    return "The call does not meet what this tool requires, so it was not run." if verdict is False else ""
 
 
 async def _ask(gate: Gate, step: str, effect: ToolEffect) -> bool:
@@ -132,7 +141,7 @@ async def _ask(gate: Gate, step: str, effect: ToolEffect) -> bool:
         verdict, error = await _consult(gate, step, effect, effect.approve)
         if verdict is False:
             return False
-        note = f"Its approve= rule raised {describe(error)}" if error else ""
+        note = f"Its approve= rule raised {describe(error)}" if error is not None else ""
     elif not effect.approve:
         return False
     gate.append(Asked(step, 0, call, note))
@@ -155,12 +164,14 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
     while True:
         value, error = await _try(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
         tries += 1
-        again = error and call.effect in _SAFE_TO_RERUN and is_transient(error) and context.key not in _overdue
+        if error is None:  # not its truth: an exception with a length can be false
+            return _close(gate, step, value, "ok", effect.ends)
+        again = call.effect in _SAFE_TO_RERUN and is_transient(error) and context.key not in _overdue
         if not again or tries == _TRIES:
             break
         await gate.within(None, asyncio.sleep(backoff(tries, 0.2)))
     ran = isinstance(error, Unusable) and call.effect != "read"
-    if error and not isinstance(error, ToolError) and not ran:
+    if not isinstance(error, ToolError) and not ran:
         log.warning("%s failed: %s", call.tool, describe(error))
         if call.effect == "write" or (call.effect == "plain" and isinstance(error, _Overdue)):
             note = str(error) if isinstance(error, _Overdue) else f"It raised {describe(error)}"
@@ -169,11 +180,10 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
         if effect.fallback:
             spare = _context(gate, key_of or step, "fallback")
             value, last = await _try(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
-            # The first function's failure stands: it may have had its effect, whatever the fallback says.
-            error = error if last else None
-    if error:
-        return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) else "failed")
-    return _close(gate, step, value, "ok", effect.ends)
+            if last is None:
+                return _close(gate, step, value, "ok", effect.ends)
+    # The first function's failure stands: it may have had its effect, whatever a fallback says.
+    return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) else "failed")
 
 
 class _Overdue(TimeoutError):
@@ -236,10 +246,10 @@ def _leave(gate: Gate, intent: ToolIntent, key: str, attempt: Attempt) -> None:
 def _late_decision(step: str, tries: int, finish: Finish) -> Decided | None:
     """What a finished write says about its own unknown, if it says anything."""
     value, error = finish
-    if error and not isinstance(error, ToolError | Unusable):
+    if error is not None and not isinstance(error, ToolError | Unusable):
         return None
     verdict: Verdict = "refused" if isinstance(error, ToolError) else "resolved"
-    return Decided(step, tries, verdict, "the tool's late result", _words(error) if error else value)
+    return Decided(step, tries, verdict, "the tool's late result", value if error is None else _words(error))
 
 
 def _context(gate: Gate, step: str, part: str = "") -> Call:

@@ -25,11 +25,19 @@ class _Entry(msgspec.Struct, tag_field="kind", kw_only=True, omit_defaults=True,
     at: float = msgspec.field(default_factory=lambda: round(time.time(), 3))
 
 
+class Allowance(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    cost: Money | None = None
+    tokens: int | None = None
+    steps: int | None = None
+    seconds: float | None = None
+
+
 class Started(_Entry, tag="started", frozen=True):
     input: str
     nonce: str  # makes idempotency keys unique across journals
     deps: bool = False
     target: str = ""  # where the command line found the agent
+    budget: Allowance | None = None  # the caller's, which must hold even if the run dies before it is opened
 
 
 class Opened(_Entry, tag="opened", frozen=True):

@@ -46,7 +46,7 @@ _NOT_WRITABLE = "Make the file and its folder writable, or set TIGHTREIN_DB to a
 
 log = logging.getLogger("tightrein")
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_forking: "list[Database]" = []
+_forking: "dict[int, list[Database]]" = {}  # by thread, since two may fork at once
 
 
 class Database:
@@ -58,6 +58,7 @@ class Database:
         self._connection: Connection | None = None
         self._synced: bool | None = None
         self._inode = 0
+        self._retired = False
         _databases.add(self)
 
     def exists(self) -> bool:
@@ -75,6 +76,8 @@ class Database:
 
     def write(self, work: Callable[[Connection], T], *, synced: bool = True) -> T:
         """A transaction that is not synced survives the process but not the machine."""
+        if synced:
+            self._refuse_if_gone()
         return self._transact("BEGIN IMMEDIATE", work, synced)
 
     def _transact(self, begin: str, work: Callable[[Connection], T], synced: bool | None) -> T:
@@ -93,6 +96,7 @@ class Database:
                 raise JournalError(f"The journal {self.path} cannot be used: {error}. {advice}") from error
 
     def _connect(self) -> Connection:
+        self._refuse_if_gone()
         if not self.exists():
             _create_file(Path(self.path))
         db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
@@ -107,6 +111,11 @@ class Database:
             raise
         self._connection, self._synced = db, None
         return db
+
+    def _refuse_if_gone(self) -> None:
+        # Entries in a deleted file are lost, and in a new one the keys of these runs would name others.
+        if self._retired or (self._inode and self.replaced()):
+            raise JournalError(f"The journal {self.path} was deleted or replaced while it was in use.")
 
     def _is_empty(self, db: Connection) -> bool:
         application, version, tables = db.execute(
@@ -139,6 +148,11 @@ class Database:
                     db.execute(statement)
                 log.info("Created the journal %s", self.path)
 
+    def retire(self) -> None:
+        """Closes for good."""
+        self._retired = True
+        self.close()
+
     def close(self) -> None:
         with self._lock:
             if self._connection and self.path != MEMORY:
@@ -161,13 +175,13 @@ def _before_fork() -> None:
     # A child that inherits a connection believes it holds the parent's file locks, which can lose commits.
     for database in list(_databases):
         database._lock.acquire()
-        _forking.append(database)
+        _forking.setdefault(threading.get_ident(), []).append(database)
         database.close()
 
 
 def _after_fork() -> None:
-    while _forking:
-        _forking.pop()._lock.release()
+    for database in _forking.pop(threading.get_ident(), ()):
+        database._lock.release()
 
 
 @atexit.register

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import NamedTuple, TypeAlias
 
-from ..errors import ConfigError, RunNotFound
+from ..errors import ConfigError, JournalError, RunNotFound
 from .commits import Commits
 from .entries import Decided, Ended, Entry, Started, Status, decode, encode
 from .leases import LEASE_SECONDS, Lease, Leases
@@ -74,19 +74,26 @@ class Store:
     def decode(self, bodies: list[str]) -> list[Entry]:
         return [decode(body, self.path) for body in bodies]
 
+    def decode_run(self, bodies: list[str]) -> list[Entry]:
+        """Decodes all of a run's entries."""
+        entries = self.decode(bodies)
+        if not entries or not isinstance(entries[0], Started):
+            raise JournalError(f"The journal {self.path} has lost the first entry of a run. Restore it from a backup.")
+        return entries
+
     def create(
         self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started
     ) -> tuple[Row, Lease | None]:
         """Makes the run and leases it. If the id is taken, returns that run and no lease."""
+        if found := self.find(db, scope, id):
+            return found, None
         values = {"scope": scope, "id": id, "agent": agent, "session": session, "created": started.at}
         made = db.execute(
             f"""INSERT INTO runs (scope, id, agent, session, turn, status, created, owner, epoch, expires)
             VALUES (:scope, :id, :agent, :session, {_NEXT_TURN}, :status, :created, :owner, 1, :expires)
-            ON CONFLICT DO NOTHING RETURNING *""",
+            RETURNING *""",
             values | self._holding(session),
         ).fetchall()
-        if not made:
-            return self._rows(db, "WHERE scope = ? AND id = ?", scope, id)[0], None
         row = Row(*made[0])
         self._insert(db, row.key, started)
         return row, self.leases.hold(row.key, row.epoch)
@@ -116,6 +123,7 @@ class Store:
             (ended.status, lease.key, lease.epoch),
         ).fetchall()
         if not kept or kept[0][0] == "cancelled":
+            self.leases.notice(db, [lease])
             return False
         self._insert(db, lease.key, ended)
         return True
@@ -171,6 +179,6 @@ def open_store(location: Location = None) -> Store:
         store = _stores.get((pid, path))
         if store is None or store.database.replaced():
             if store:
-                store.database.close()
+                store.database.retire()
             store = _stores[pid, path] = Store(path)
         return store
