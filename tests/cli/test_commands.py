@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from loopback import Raw, calls, says
 
-APP = '''
+APP = """
 import os, pathlib, time
 from tightrein import Agent, Model, Price, hand_off, tool
 
@@ -36,7 +36,7 @@ def pay(to: str):
 
 model = Model("m", base_url="{url}", price=Price(1, 2))
 agent = Agent(model, tools=[page, slow, pay, hand_off], {options})
-'''
+"""
 COMMAND = [sys.executable, "-m", "tightrein"]
 
 
@@ -96,7 +96,9 @@ def test_the_answer_goes_to_stdout_and_progress_to_stderr(app, target):
 
 def test_json_holds_the_run_and_the_same_id_sends_nothing_again(app):
     server = app([says("ok", usage=(1000, 500))])
-    first, second = (json.loads(cli("run", "app.py:agent", "-", "--id", "t", "--json", input="hi").stdout) for _ in "12")
+    first, second = (
+        json.loads(cli("run", "app.py:agent", "-", "--id", "t", "--json", input="hi").stdout) for _ in "12"
+    )
     assert first == second == json.loads(cli("show", "t", "--json").stdout)
     assert (first["status"], first["text"], first["cost"], first["currency"]) == ("done", "ok", 0.002, "USD")
     assert len(server.requests) == 1
@@ -173,7 +175,9 @@ def test_a_failure_and_a_hand_off_have_their_own_exit_codes(app):
 def test_steps_show_while_the_run_is_live_and_it_can_be_ended(app, how, code, status):
     app([calls("slow")])
     with open("progress", "w") as progress:
-        process = subprocess.Popen([*COMMAND, "run", "app.py:agent", "go", "--id", "t"], stdout=progress, stderr=progress)
+        process = subprocess.Popen(
+            [*COMMAND, "run", "app.py:agent", "go", "--id", "t"], stdout=progress, stderr=progress
+        )
     try:
         until(lambda: Path("began").exists() and "step 1" in Path("progress").read_text())
         cli("cancel", "t") if how == "cancel" else process.send_signal(signal.SIGINT)

@@ -86,7 +86,6 @@ def test_an_answer_is_given_without_its_labels(run, ran, text, output):
     assert (run(text)[0].output, ran) == (output, [])
 
 
-@pytest.mark.xfail(strict=True, reason="the answer is taken for an invented one")
 @pytest.mark.parametrize(
     "text",
     [
@@ -141,7 +140,6 @@ def test_the_guide_and_the_schema_are_in_the_language_of_the_user(run, input, ac
     assert not fits(server, {action: "stock", arguments: {"id": 1}})
 
 
-@pytest.mark.xfail(strict=True, reason="their $defs overwrite each other")
 def test_two_tools_may_have_recursive_models_of_one_name(run):
     def walker(name, kind):
         node = create_model("Node", value=kind, next=("Node | None", None))

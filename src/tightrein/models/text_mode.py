@@ -41,6 +41,7 @@ _FIELDS = {
     for words in (_ENGLISH, _CHINESE)
     for field, label in zip(_Words._fields[:5], words[:5], strict=True)
 }
+_WRAPPING = "`*\"'[]“” \n"
 _LABEL = re.compile(
     r"^[ \t#*]*(thought|action[ _]?input|action|final[ _]?answer|observation|思考|行动输入|行动|最终答案|观察)"
     r"[ \t*]*[:：](?:\*\*)?",
@@ -50,6 +51,12 @@ _LABEL = re.compile(
 
 def _field(label: str) -> str:
     return _FIELDS.get(re.sub(r"[ _]", "", label.lower()), "")
+
+
+def _tool(fields: dict[str, Any]) -> str:
+    """The tool that the action names. Models also write "None" or "Final Answer" there."""
+    action = to_text(fields.get("action") or "").strip(_WRAPPING)
+    return "" if action.lower() in ("none", "无") or _field(action) == "answer" else action
 
 
 class TextMode:
@@ -71,8 +78,9 @@ class TextMode:
         definitions: dict[str, Any] = {}
         shapes: list[dict[str, Any]] = []
         for tool in self._tools:
-            parameters = dict(tool.parameters)
-            definitions |= parameters.pop("$defs", {})
+            # Two tools may each define a type of the same name.
+            parameters = read(to_text(tool.parameters).replace('"#/$defs/', f'"#/$defs/{tool.name}.'))
+            definitions |= {f"{tool.name}.{name}": node for name, node in parameters.pop("$defs", {}).items()}
             shapes.append({words.action: {"const": tool.name}, words.input: parameters})
         shapes.append({words.answer: {"type": "string", "minLength": 1}})
         shapes = [{words.thought: {"type": "string", "maxLength": 300}} | shape for shape in shapes]
@@ -102,15 +110,14 @@ class TextMode:
             # Prose is an answer. An object that was begun with our labels and cannot be read is not.
             begun = re.match(r'\s*(?:```\w*\s*)?\{\s*"([^"]+)"', reply.text)
             return self._malformed(reply) if begun and _field(begun[1]) else reply
-        action = to_text(fields.get("action") or "").strip("`*\"'[]“” \n")
-        if _field(action) == "answer":
-            fields, action = {"answer": fields.get("input", fields.get("answer"))}, ""
-        if action and action.lower() not in ("none", "无"):
-            call = checked_call(None, action, fields.get("input"), reply.cut)
+        if tool := _tool(fields):
+            call = checked_call(None, tool, fields.get("input"), reply.cut)
             return Reply(to_text(fields.get("thought") or ""), (call,), reply.reasoning, reply.cut)
-        if fields.get("answer") in (None, ""):
-            return self._malformed(reply)
-        return Reply(to_text(fields["answer"]), (), reply.reasoning, reply.cut)
+        as_action = _field(to_text(fields.get("action", "")).strip(_WRAPPING)) == "answer"
+        answer = fields.get("answer", fields.get("input") if as_action else None)
+        return (
+            self._malformed(reply) if answer in (None, "") else Reply(to_text(answer), (), reply.reasoning, reply.cut)
+        )
 
     def _malformed(self, reply: Reply) -> Reply:
         words = self._words
@@ -142,7 +149,7 @@ def _from_lines(text: str) -> dict[str, Any]:
     labels = list(_LABEL.finditer(text))
     for label, following in zip(labels, [*labels[1:], None], strict=False):
         field = _field(label[1])
-        if "action" in fields and (field != "input" or "input" in fields):
+        if _tool(fields) and (field != "input" or "input" in fields):
             break  # the rest, an observation and an answer to it, is invented
         if field == "answer":
             return fields | {field: text[label.end() :].strip()}

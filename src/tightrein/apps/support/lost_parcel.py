@@ -1,5 +1,6 @@
 """The lost-parcel agent. The model chooses the steps; code holds the rules and writes what the customer is told."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator
@@ -11,9 +12,10 @@ from .sentences import in_chinese, order_ids, say
 
 INSTRUCTIONS = """\
 You handle lost parcels for a shop.
-For each order id in the customer's message, call look_up_order, then track_parcel, then do what its result says.
-If the customer gave no order id, ask for it. Never make one up.
-Do not repeat an action. Answer briefly, in the customer's language, and only from the results."""
+For each order id in the customer's message, call look_up_order, then track_parcel.
+Each result tells you which tool to call next. Never repeat a call, and never make up an order id."""
+
+_MONEY_BACK = re.compile(r"refund|money|退款|退钱", re.IGNORECASE)
 
 OrderId = Annotated[str, BeforeValidator(lambda value: next(iter(order_ids(str(value))), value))]
 
@@ -21,33 +23,42 @@ OrderId = Annotated[str, BeforeValidator(lambda value: next(iter(order_ids(str(v
 def _order(order_id: str, call: Call) -> shop.Order:
     given = order_ids(*call.said)
     if not given:
-        raise ToolError("The customer gave no order id. Stop using tools, and ask for it in your final answer.")
+        raise ToolError("The customer gave no order id. Call answer_customer.")
     if order_id not in given:
         raise ToolError(f"The customer asked about {', '.join(given)}. Use that order id.")
     order = shop.find(call.scope, order_id)
     if order is None:
-        raise ToolError(f"There is no order {order_id}. Stop using tools for it, and say so in your final answer.")
+        raise ToolError(f"There is no order {order_id}. {_after(order_id, call)}")
     return order
 
 
 def _lost(order_id: str, call: Call) -> shop.Order:
     order = _order(order_id, call)
     if order.state != "lost":
-        raise ToolError(f"Order {order_id} is {order.state}, not lost. {_next_step(order)}")
+        raise ToolError(f"Order {order_id} is {order.state}, not lost. {_next_step(order, call)}")
     return order
 
 
 def _lost_and_in_stock(order_id: str, call: Call) -> shop.Order:
     order = _lost(order_id, call)
     if not order.in_stock:
-        raise ToolError(f"The item is out of stock. {_next_step(order)}")
+        raise ToolError(f"The item is out of stock. {_next_step(order, call)}")
     return order
 
 
-def _next_step(order: shop.Order) -> str:
-    if order.state == "lost":
-        return "Call reship, or refund if the customer asked for money back." if order.in_stock else "Call refund."
-    return "Call hand_off." if order.state == "delivered" else "Tell the customer in your final answer."
+def _next_step(order: shop.Order, call: Call) -> str:
+    """The shop's policy, given with each result: a small model follows that better than a page of instructions."""
+    if order.state != "lost":
+        return "Call hand_off." if order.state == "delivered" else _after(order.id, call)
+    if not order.in_stock:
+        return "Call refund."
+    return "Call refund, if that is what they want." if _MONEY_BACK.search(" ".join(call.said)) else "Call reship."
+
+
+def _after(order_id: str, call: Call) -> str:
+    ids = order_ids(call.said[-1])
+    later = ids[ids.index(order_id) + 1 :] if order_id in ids else []
+    return f"Call track_parcel for {later[0]}, unless you have." if later else "Call answer_customer."
 
 
 @tool(effect="read")
@@ -61,36 +72,42 @@ def look_up_order(order_id: OrderId, call: Call) -> dict[str, object]:
 def track_parcel(order_id: OrderId, call: Call) -> dict[str, object]:
     """Get an order's tracking scans, and whether its parcel is lost."""
     order = _order(order_id, call)
-    return {"scans": [" ".join(scan) for scan in order.scans], "parcel": order.state, "next": _next_step(order)}
+    return {"scans": [" ".join(scan) for scan in order.scans], "parcel": order.state, "next": _next_step(order, call)}
 
 
 @tool(effect="write", require=_lost_and_in_stock)
 def reship(order_id: OrderId, call: Call) -> str:
     """Send a lost order again."""
-    order = _lost_and_in_stock(order_id, call)
-    if not shop.make_good(order.id, "reshipped", call.run_id):
-        raise ToolError(f"Order {order_id} was just made good in another ticket.")
-    return say("reship", in_chinese(call.said), order)
+    return _make_good(_lost_and_in_stock(order_id, call), "reshipped", call)
 
 
 @tool(effect="write", require=_lost)
 def refund(order_id: OrderId, call: Call) -> str:
     """Pay a lost order back in full."""
-    order = _lost(order_id, call)
-    if not shop.make_good(order.id, "refunded", call.run_id):
-        raise ToolError(f"Order {order_id} was just made good in another ticket.")
-    return say("refund", in_chinese(call.said), order)
+    return _make_good(_lost(order_id, call), "refunded", call)
+
+
+def _make_good(order: shop.Order, remedy: shop.Remedy, call: Call) -> str:
+    if not shop.make_good(order.id, remedy, call.run_id):
+        raise ToolError(f"Order {order.id} was just made good in another ticket.")
+    return f"Order {order.id} is {remedy}. {_after(order.id, call)}"
+
+
+@tool(effect="read", ends="done")
+def answer_customer() -> str:
+    """Finish: tell the customer where each order stands, or ask for the order id."""
+    return ""
 
 
 def reply(run: Run[Any]) -> str:
-    """One sentence for each order in the ticket, from what was really done and what the shop's records say."""
-    calls = [call for step in run.steps for call in step.calls if call.status == "ok"]
-    done = {c.arguments["order_id"]: c.result or "" for c in calls if c.tool in ("refund", "reship")}
-    chinese = in_chinese([run.text, *done.values(), run.input])
+    """One sentence for each order in the ticket, from the shop's records. The model's own words are not used."""
+    calls = [call for step in run.steps for call in step.calls if call.status == "ok" and "order_id" in call.arguments]
+    chinese = in_chinese([run.text, run.input])
     lines = []
-    for id in dict.fromkeys([*order_ids(run.input), *(c.arguments["order_id"] for c in calls if c.tool != "hand_off")]):
+    for id in order_ids(run.input, *(call.arguments["order_id"] for call in calls)):
         order = shop.find(run.scope, id)
-        lines.append(done.get(id) or say(order.state if order else "unknown", chinese, order, id=id))
+        kind = "unknown" if order is None else f"just {order.state}" if order.remedy_run == run.id else order.state
+        lines.append(say(kind, chinese, order, id=id))
     if run.status == "handed_off":
         lines.append(say("handed off", chinese))
     return ("" if chinese else " ").join(lines) or say("ask", chinese)
@@ -100,7 +117,7 @@ parcel: Agent = Agent(
     Model.from_env(),
     name="parcel",
     instructions=INSTRUCTIONS,
-    tools=[look_up_order, track_parcel, reship, refund, hand_off],
+    tools=[look_up_order, track_parcel, reship, refund, answer_customer, hand_off],
     budget=Budget(cost="¥0.50", steps=12),
     finish=reply,
 )

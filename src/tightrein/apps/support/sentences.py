@@ -8,8 +8,11 @@ from .shop import Order
 
 _ORDER_ID = re.compile(r"(?<![A-Z0-9])([A-Z])-?(\d{4,})(?![A-Z0-9])")
 _SENTENCES = {
-    "refund": ("We have refunded {price} for order {id}.", "订单 {id} 已退款 {price}。"),
-    "reship": ("We are sending a replacement for order {id}, free of charge.", "订单 {id} 已为您安排免费补发。"),
+    "just refunded": ("We have refunded {price} for order {id}.", "订单 {id} 已退款 {price}。"),
+    "just reshipped": (
+        "We are sending a replacement for order {id}, free of charge.",
+        "订单 {id} 已为您安排免费补发。",
+    ),
     "refunded": ("Order {id} has already been refunded.", "订单 {id} 此前已经退款。"),
     "reshipped": ("Order {id} has already been sent again.", "订单 {id} 此前已经补发。"),
     "delivered": ("Order {id} shows as delivered in {place} on {day}.", "订单 {id} 显示已于 {day} 在 {place} 签收。"),
@@ -26,7 +29,7 @@ _SENTENCES = {
         "I cannot find order {id} on your account. Please check the number.",
         "您的账户下没有订单 {id}，请核对订单号。",
     ),
-    "ask": ("What is your order number? It looks like A1001.", "请提供您的订单号，格式如 A1001。"),
+    "ask": ("If a parcel is missing, what is its order number?", "如果包裹没有收到，请告诉我订单号。"),
     "handed off": ("A colleague will take over from here.", "已为您转交人工客服处理。"),
 }
 

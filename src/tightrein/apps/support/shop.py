@@ -9,6 +9,8 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+Remedy = Literal["refunded", "reshipped"]
+
 SAMPLE_CUSTOMER = "sample"
 LOST_AFTER_DAYS = 7
 
@@ -49,10 +51,11 @@ class Order:
     price: str
     in_stock: bool
     scans: list[Scan]
-    remedy: Literal["refunded", "reshipped"] | None
+    remedy: Remedy | None
+    remedy_run: str | None
 
     @property
-    def state(self) -> Literal["refunded", "reshipped", "delivered", "lost", "in transit", "not shipped"]:
+    def state(self) -> Remedy | Literal["delivered", "lost", "in transit", "not shipped"]:
         if self.remedy or not self.scans:
             return self.remedy or "not shipped"
         last = self.scans[-1]
@@ -65,18 +68,19 @@ def find(customer: str | None, order_id: str) -> Order | None:
     """One of this customer's orders. Another customer's looks the same as none."""
     with _connect() as db:
         row = db.execute(
-            """SELECT id, item, fen, in_stock, kind FROM orders LEFT JOIN remedies ON order_id = id
+            """SELECT id, item, fen, in_stock, kind, run_id FROM orders LEFT JOIN remedies ON order_id = id
             WHERE id = ? AND customer = ?""",
             (order_id, customer or SAMPLE_CUSTOMER),
         ).fetchone()
         if row is None:
             return None
         scans = db.execute("SELECT day, place, event FROM scans WHERE order_id = ? ORDER BY day, rowid", (order_id,))
-        id, item, fen, in_stock, remedy = row
-        return Order(id, item, f"¥{fen // 100}.{fen % 100:02}", bool(in_stock), [Scan(*scan) for scan in scans], remedy)
+        id, item, fen, in_stock, remedy, run_id = row
+        price = f"¥{fen // 100}.{fen % 100:02}"
+        return Order(id, item, price, bool(in_stock), [Scan(*scan) for scan in scans], remedy, run_id)
 
 
-def make_good(order_id: str, remedy: Literal["refunded", "reshipped"], run_id: str) -> bool:
+def make_good(order_id: str, remedy: Remedy, run_id: str) -> bool:
     """False if the order was already refunded or reshipped."""
     with _connect() as db:
         sql = "INSERT INTO remedies VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
