@@ -14,6 +14,7 @@ from .sqlite import Connection, Database
 
 T = TypeVar("T")
 
+_GATHER_SECONDS = 0.002
 _IDLE_SECONDS = 10
 _ROWS_A_STATEMENT = 100
 
@@ -33,6 +34,7 @@ class _Batch:
         self.rows: list[tuple[Lease, bool, str]] = []
         self.jobs: list[tuple[Callable[[Connection], Any] | None, asyncio.Future[Any]]] = []
         self.synced = False
+        self.timer: asyncio.TimerHandle | None = None
 
 
 class Commits:
@@ -54,6 +56,8 @@ class Commits:
         batch.synced |= synced
         future: asyncio.Future[T] = batch.loop.create_future()
         batch.jobs.append((work, future))
+        if batch.timer and len(batch.jobs) >= self._leases.count:
+            self._send(batch)
         return future
 
     def _batch(self) -> _Batch:
@@ -61,11 +65,22 @@ class Commits:
         batch = self._open.get(loop)
         if batch is None:
             batch = self._open[loop] = _Batch(loop)
-            if loop not in self._writing:
-                loop.call_soon(self._send, loop)
+            loop.call_soon(self._offer, batch)
         return batch
 
-    def _send(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _offer(self, batch: _Batch) -> None:
+        """Sends the batch, after a moment's wait if other live runs might yet share its commit."""
+        if len(batch.jobs) >= self._leases.count:
+            self._send(batch)
+        elif batch.timer is None:
+            batch.timer = batch.loop.call_later(_GATHER_SECONDS, self._send, batch)
+
+    def _send(self, batch: _Batch) -> None:
+        loop = batch.loop
+        if loop in self._writing or self._open.get(loop) is not batch:
+            return
+        if batch.timer:
+            batch.timer.cancel()
         self._writing.add(loop)
         with self._lock:
             self._queue.put(self._open.pop(loop))
@@ -110,5 +125,5 @@ class Commits:
             if not future.done():
                 (future.set_exception if isinstance(result, JournalError) else future.set_result)(result)
         self._writing.discard(batch.loop)
-        if batch.loop in self._open:
-            batch.loop.call_soon(self._send, batch.loop)
+        if waiting := self._open.get(batch.loop):
+            batch.loop.call_soon(self._send, waiting)

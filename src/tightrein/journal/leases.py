@@ -38,6 +38,10 @@ class Leases:
         self._lock = threading.Lock()
         self._keeping = False
 
+    @property
+    def count(self) -> int:
+        return len(self._held)
+
     def hold(self, key: int, epoch: int) -> Lease:
         with self._lock:
             lease = self._held[key] = Lease(key, epoch)
