@@ -118,6 +118,15 @@ class Agent(Generic[Out]):
         """`aresume`, blocking."""
         return block(self.aresume(id, scope=scope, budget=budget, deps=deps))
 
+    async def aget(self, id: str, *, scope: str | None = None) -> Run[Out]:
+        """Reads a run as it stands, without advancing it: to decide its pendings from another process, say."""
+        claim = Claim(self.name, id, scope_key(scope))
+        return await load_run(open_store(self.journal), claim.scope, claim.id)
+
+    def get(self, id: str, *, scope: str | None = None) -> Run[Out]:
+        """`aget`, blocking."""
+        return block(self.aget(id, scope=scope))
+
     async def acancel(self, id: str, *, scope: str | None = None) -> Run[Out]:
         """Cancels a run for good, from any process. No new effect starts; a running write finishes and is recorded."""
         # Checked first: a value that SQLite refuses would fail the commit that other runs share.

@@ -158,7 +158,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
         effect: "read" runs in parallel and is retried. "idempotent" is retried with the same `Call.key`. "write" is
             never retried and needs approval. Left out, the tool is never retried and needs none.
         approve: Whether a person must approve a call, or a function of any of its parameters that says.
-        require: A function of any of its parameters that raises `ToolError` to refuse a call before anyone is asked.
+        require: A function of any of its parameters that refuses a call before anyone is asked, by raising
+            `ToolError` or returning False.
         check: Takes the result and returns what the model sees instead, or None to keep it. Raises to refuse it.
         fallback: A function of any of its parameters, whose result is used once the tool's tries are spent.
         timeout: Seconds for one try. The default is 60.

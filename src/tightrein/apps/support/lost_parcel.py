@@ -94,9 +94,9 @@ def _make_good(order: shop.Order, remedy: shop.Remedy, call: Call) -> str:
 
 
 @tool(effect="read", ends="done")
-def answer_customer() -> str:
+def answer_customer(call: Call) -> str:
     """Finish: tell the customer where each order stands, or ask for the order id."""
-    return ""
+    return say("ask", in_chinese(call.said))  # `reply` replaces it, in this language, if there is an order
 
 
 def reply(run: Run[Any]) -> str:
@@ -118,6 +118,6 @@ parcel: Agent = Agent(
     name="parcel",
     instructions=INSTRUCTIONS,
     tools=[look_up_order, track_parcel, reship, refund, answer_customer, hand_off],
-    budget=Budget(cost="¥0.50", steps=12),
+    budget=Budget(steps=12),  # the default $1, since an explicit cost would refuse a model with no listed price
     finish=reply,
 )
