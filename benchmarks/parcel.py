@@ -67,7 +67,10 @@ def main():
             good = (run.status, remedies) == (status, expected) and words in run.text
             right += good
             tools = " > ".join(call.tool for step in run.steps for call in step.calls)
-            print(f"{'right' if good else 'WRONG'}  {message}\n       {tools}\n       {run.status}: {run.text}", flush=True)
+            print(
+                f"{'right' if good else 'WRONG'}  {message}\n       {tools}\n       {run.status}: {run.text}",
+                flush=True,
+            )
         print(f"{language}: {right} of {len(cases)}, {(time.monotonic() - start) / len(cases):.0f} s a message\n")
 
 

@@ -49,7 +49,7 @@ class LocalModel:
         if isinstance(error, ProviderError):
             raise error
         if error:
-            kind = ContextOverflow if "too long" in str(error) or "exceeds" in str(error) else ProviderError
+            kind = ContextOverflow if "sequence length is greater" in str(error) else ProviderError
             raise kind(f'The local model "{self._source}" failed: {describe(error)}')
         return value
 

@@ -96,7 +96,7 @@ def _make_good(order: shop.Order, remedy: shop.Remedy, call: Call) -> str:
 @tool(effect="read", ends="done")
 def answer_customer(call: Call) -> str:
     """Finish: tell the customer where each order stands, or ask for the order id."""
-    return say("ask", in_chinese(call.said))  # `reply` replaces it, in this language, if there is an order
+    return say("answering", in_chinese(call.said))  # `reply` writes the text, in this language
 
 
 def reply(run: Run[Any]) -> str:
