@@ -13,8 +13,21 @@ class ToolSpec(Struct, frozen=True):
     parameters: dict[str, Any]
 
 
+class Image(Struct, frozen=True):
+    """A picture, for a run's input or a tool's result. Make one with `tightrein.image`."""
+
+    data: bytes
+    media_type: str
+    width: int
+    height: int
+
+    def __repr__(self) -> str:
+        return f"Image({self.media_type}, {self.width}x{self.height})"
+
+
 class User(Struct, frozen=True):
     text: str
+    images: tuple[Image, ...] = ()
 
 
 class ToolCall(Struct, frozen=True, omit_defaults=True):
@@ -33,11 +46,14 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     reasoning: str | None = None
     cut: bool = False  # by the output cap
     flaw: str = ""  # why this is neither a call nor an answer, in words for the model
+    native: Any = None  # the wire's own form of this reply, where some of it must go back verbatim
+    origin: str = ""  # the provider and model that `native` and the calls' `extra` are valid for
 
 
 class Result(Struct, frozen=True):
     call: ToolCall
     text: str
+    images: tuple[Image, ...] = ()
 
 
 Message: TypeAlias = User | Reply | Result
