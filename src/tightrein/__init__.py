@@ -1,14 +1,17 @@
 """A runtime for LLM agents that cannot overspend, repeat no side effect, and pick up where they crashed."""
 
+from . import events
 from .agent.agent import Agent
 from .agent.runner import DEFAULT_INSTRUCTIONS
 from .errors import (
     AlreadyDecided,
     BadKey,
+    Block,
     ConfigError,
     ContentFiltered,
     ContextOverflow,
     Diverged,
+    HandOff,
     JournalError,
     NoOutput,
     OutOfCredit,
@@ -24,6 +27,8 @@ from .gate.budget import Budget
 from .gate.call import Call
 from .gate.pending import Pending
 from .gate.run import Run, Step, ToolStep
+from .images import image
+from .messages import Image
 from .models.model import Model
 from .money import Money, Price, Usage
 from .tools.declare import Tool, tool
@@ -34,12 +39,15 @@ __all__ = [
     "Agent",
     "AlreadyDecided",
     "BadKey",
+    "Block",
     "Budget",
     "Call",
     "ConfigError",
     "ContentFiltered",
     "ContextOverflow",
     "Diverged",
+    "HandOff",
+    "Image",
     "JournalError",
     "Model",
     "Money",
@@ -59,6 +67,8 @@ __all__ = [
     "ToolError",
     "ToolStep",
     "Usage",
+    "events",
     "hand_off",
+    "image",
     "tool",
 ]

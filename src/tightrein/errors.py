@@ -9,6 +9,7 @@ TightreinError
 ├── AlreadyDecided
 ├── NoOutput            `.output` of a run that is not done
 ├── ToolError           raised by a tool, read by the model
+├── Block, HandOff      raised by a guard, to end the run
 └── RunFailed           carries `.run`, which can be resumed
     ├── Diverged
     └── ProviderError
@@ -63,6 +64,14 @@ class NoOutput(TightreinError):
 
 class ToolError(TightreinError):
     """Raise it in a tool to tell the model why the call did nothing."""
+
+
+class Block(TightreinError):
+    """Raise it in a guard to stop the run. Its message becomes the run's text."""
+
+
+class HandOff(TightreinError):
+    """Raise it in a guard to pass the run to a person. Its message becomes the run's reason and text."""
 
 
 class RunFailed(TightreinError):

@@ -3,8 +3,10 @@
 import io
 import os
 from pathlib import Path
+from typing import NamedTuple
 
 from .errors import ConfigError
+from .jsontext import to_text
 from .messages import Image
 
 _FORMATS = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg", "GIF": "image/gif", "WEBP": "image/webp"}
@@ -12,7 +14,7 @@ _LARGEST = 20 << 20
 
 
 def image(source: bytes | str | os.PathLike[str]) -> Image:
-    """A PNG, JPEG, GIF or WebP picture of up to 20 MB, from its bytes or its path: `agent.run(["What is it?", image(p)])`."""
+    """A PNG, JPEG, GIF or WebP picture of up to 20 MB, from its bytes or path: `agent.run(["Who?", image(path)])`."""
     try:
         import PIL.Image
     except ImportError:
@@ -28,3 +30,24 @@ def image(source: bytes | str | os.PathLike[str]) -> Image:
         raise ConfigError(f"{name} is not a PNG, JPEG, GIF or WebP picture. Convert it to one.") from None
     except (OSError, PIL.Image.DecompressionBombError) as error:
         raise ConfigError(f"{name} cannot be read: {error}") from None
+
+
+class Content(NamedTuple):
+    text: str
+    images: tuple[Image, ...] = ()
+
+
+def content(value: object) -> Content:
+    """A value as text, and the images found anywhere in it, each leaving a label in its place."""
+    found: dict[bytes, Image] = {}
+
+    def label(each: object) -> str | None:
+        if not isinstance(each, Image):
+            return None
+        found.setdefault(each.data, each)
+        return f"[image {list(found).index(each.data) + 1}]"
+
+    parts = value if isinstance(value, list | tuple) else [value]
+    if all(isinstance(part, str | Image) for part in parts) and any(isinstance(part, Image) for part in parts):
+        value = "\n".join(label(part) or to_text(part) for part in parts)
+    return Content(to_text(value, label), tuple(found.values()))

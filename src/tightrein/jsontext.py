@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -38,14 +38,14 @@ def _simplify(value: Any) -> Any:
 _plain = str.__str__  # str() would give an enum's name, or leave a subclass as it is
 
 
-_ENCODER = msgspec.json.Encoder(enc_hook=_simplify)
+def to_text(value: Any, label: Callable[[object], str | None] = lambda _: None) -> str:
+    """A string as it is, and anything else as compact JSON: bytes in base64, NaN as null, Decimal as a string.
 
-
-def to_text(value: Any) -> str:
-    """A string as it is, and anything else as compact JSON: bytes in base64, NaN as null, Decimal as a string."""
+    `label` can name an object that JSON has no form for.
+    """
     if not isinstance(value, str):
         try:
-            return _ENCODER.encode(value).decode()
+            return msgspec.json.encode(value, enc_hook=lambda each: label(each) or _simplify(each)).decode()
         except (TypeError, ValueError, RecursionError):
             value = repr(value)  # a cycle, a tuple as a key: JSON has no form for it
     return _plain(value) if value.isascii() else value.encode(errors="replace").decode()

@@ -13,13 +13,12 @@ class ToolSpec(Struct, frozen=True):
     parameters: dict[str, Any]
 
 
-class Image(Struct, frozen=True):
+class Image:
     """A picture, for a run's input or a tool's result. Make one with `tightrein.image`."""
 
-    data: bytes
-    media_type: str
-    width: int
-    height: int
+    # Not a struct, which an encoder would write out as JSON instead of handing it to us.
+    def __init__(self, data: bytes, media_type: str, width: int, height: int) -> None:
+        self.data, self.media_type, self.width, self.height = data, media_type, width, height
 
     def __repr__(self) -> str:
         return f"Image({self.media_type}, {self.width}x{self.height})"

@@ -1,20 +1,29 @@
 """`Agent`: a model, its instructions and its tools, and the ways to run them."""
 
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, Generic
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic
 
 from ..errors import ConfigError
+from ..events import Event
 from ..gate.budget import Budget
 from ..gate.claims import Claim
 from ..gate.run import Out, Run, load_run
+from ..images import content
 from ..journal.store import Location, open_store
 from ..jsontext import to_text
 from ..models.model import Model
 from ..tools.toolbox import Toolbox
 from .blocking import block
+from .checks import Checks, Guard
+from .output import Output
 from .runner import DEFAULT_INSTRUCTIONS, Runner
+from .streaming import Emit, blocking_events, events
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeForm
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -29,6 +38,10 @@ class Agent(Generic[Out]):
         name: Runs belong to an agent by its name, so give each agent that shares a journal its own.
         instructions: The system prompt. It replaces `DEFAULT_INSTRUCTIONS`.
         tools: Functions, plain or declared with `@tool`. No other tool can run.
+        output: The type of the answer: a pydantic model, dataclass, list, union or literal.
+        validate: Takes the answer, and raises `ValueError` to have the model asked once more.
+        input_guards: Each takes the input before any model does, and may raise `Block` or `HandOff`.
+        output_guards: Likewise for the text that the run ends with, before the caller sees it.
         budget: The limits of each run.
         finish: Takes a run that is ending as done, stopped or handed off, and returns the text that it ends with.
         journal: A SQLite file or ":memory:". By default `TIGHTREIN_DB`, else `.tightrein/runs.db`.
@@ -49,6 +62,10 @@ class Agent(Generic[Out]):
         name: str = "agent",
         instructions: str = DEFAULT_INSTRUCTIONS,
         tools: Iterable[Callable[..., Any]] = (),
+        output: "TypeForm[Out] | None" = None,
+        validate: Callable[[Out], object] | None = None,
+        input_guards: Iterable[Guard] = (),
+        output_guards: Iterable[Guard] = (),
         budget: Budget | None = None,
         finish: Callable[[Run[Any]], str] | None = None,
         journal: Location = None,
@@ -62,10 +79,13 @@ class Agent(Generic[Out]):
         ):
             if not isinstance(value, kind):
                 raise ConfigError(f"Agent({option}={value!r:.80}) must be a {kind.__name__}.")
-        if callable(tools):
-            raise ConfigError("Agent(tools=) takes a list of tools. Write tools=[...].")
-        tools = tuple(tools)
-        runner = Runner(model, to_text(instructions), Toolbox(tools), budget, finish)
+        tools = _functions("tools", tools)
+        for option, function in (("validate", validate), ("finish", finish)):
+            if function is not None and not callable(function):
+                raise ConfigError(f"Agent({option}={function!r:.80}) must be a function.")
+        guards = _functions("input_guards", input_guards), _functions("output_guards", output_guards)
+        checks = Checks(None if output in (None, str) else Output(output), validate, *guards, finish)
+        runner = Runner(model, to_text(instructions), Toolbox(tools), budget, checks)
         vars(self).update(model=model, name=name, instructions=instructions, tools=tools, budget=budget)
         vars(self).update(finish=finish, journal=journal, _runner=runner)
 
@@ -79,7 +99,9 @@ class Agent(Generic[Out]):
         budget: Budget | None = None,
         deps: object = None,
     ) -> Run[Out]:
-        """Runs the agent until it ends or must wait for a person. An input that is not text is sent as JSON.
+        """Runs the agent until it ends or must wait for a person.
+
+        The input is text, or a list of texts and images. Anything else is sent as JSON.
 
         Args:
             id: The same id returns the finished run, or resumes it.
@@ -88,9 +110,7 @@ class Agent(Generic[Out]):
             budget: Limits for this run, over the agent's.
             deps: Reaches tools as `Call.deps`, and is not recorded.
         """
-        text = "" if input is None else to_text(input)
-        claim = Claim(self.name, new_id() if id is None else id, scope_key(scope), text, session, budget, deps)
-        return await self._runner.advance(open_store(self.journal), claim)
+        return await self._advance(self._claim(input, id, session, scope, budget, deps))
 
     def run(
         self,
@@ -105,12 +125,37 @@ class Agent(Generic[Out]):
         """`arun`, blocking. It also works where an event loop is running, as in Jupyter."""
         return block(self.arun(input, id=id, session=session, scope=scope, budget=budget, deps=deps))
 
+    def astream(
+        self,
+        input: object,
+        *,
+        id: str | None = None,
+        session: str | None = None,
+        scope: str | None = None,
+        budget: Budget | None = None,
+        deps: object = None,
+    ) -> AsyncGenerator[Event, None]:
+        """`arun`, as `tightrein.events`. Closing the stream early interrupts the run, which can be resumed."""
+        return events(partial(self._advance, self._claim(input, id, session, scope, budget, deps)))
+
+    def stream(
+        self,
+        input: object,
+        *,
+        id: str | None = None,
+        session: str | None = None,
+        scope: str | None = None,
+        budget: Budget | None = None,
+        deps: object = None,
+    ) -> Generator[Event, None, None]:
+        """`astream`, blocking."""
+        return blocking_events(partial(self._advance, self._claim(input, id, session, scope, budget, deps)))
+
     async def aresume(
         self, id: str, *, scope: str | None = None, budget: Budget | None = None, deps: object = None
     ) -> Run[Out]:
         """Continues a waiting, failed, crashed or stopped run. `budget` is the new total, not an addition."""
-        claim = Claim(self.name, id, scope_key(scope), budget=budget, deps=deps)
-        return await self._runner.advance(open_store(self.journal), claim)
+        return await self._advance(Claim(self.name, id, scope_key(scope), budget=budget, deps=deps))
 
     def resume(
         self, id: str, *, scope: str | None = None, budget: Budget | None = None, deps: object = None
@@ -121,7 +166,7 @@ class Agent(Generic[Out]):
     async def aget(self, id: str, *, scope: str | None = None) -> Run[Out]:
         """Reads a run as it stands, without advancing it: to decide its pendings from another process, say."""
         claim = Claim(self.name, id, scope_key(scope))
-        return await load_run(open_store(self.journal), claim.scope, claim.id)
+        return self._runner.checks.typed(await load_run(open_store(self.journal), claim.scope, claim.id))
 
     def get(self, id: str, *, scope: str | None = None) -> Run[Out]:
         """`aget`, blocking."""
@@ -133,11 +178,28 @@ class Agent(Generic[Out]):
         store, key = open_store(self.journal), Claim(self.name, id, scope_key(scope)).scope
         if store.database.exists():
             await store.commits.submit(lambda db: store.cancel(db, key, id), synced=True)
-        return await load_run(store, key, id)
+        return await self.aget(id, scope=scope)
 
     def cancel(self, id: str, *, scope: str | None = None) -> Run[Out]:
         """`acancel`, blocking."""
         return block(self.acancel(id, scope=scope))
+
+    def _claim(
+        self, input: object, id: str | None, session: str | None, scope: str | None, budget: Budget | None, deps: object
+    ) -> Claim:
+        text, images = content("" if input is None else input)
+        id = new_id() if id is None else id
+        return Claim(self.name, id, scope_key(scope), text, session, budget, deps, images=images)
+
+    async def _advance(self, claim: Claim, emit: Emit | None = None) -> Run[Out]:
+        return await self._runner.advance(open_store(self.journal), claim, emit)
+
+
+def _functions(option: str, given: Iterable[Callable[..., Any]]) -> tuple[Callable[..., Any], ...]:
+    functions = tuple(given) if isinstance(given, Iterable) else None
+    if functions is None or not all(map(callable, functions)):
+        raise ConfigError(f"Agent({option}=) takes a list of functions. Write {option}=[...].")
+    return functions
 
 
 def new_id() -> str:

@@ -5,9 +5,10 @@ import atexit
 import concurrent.futures
 import contextlib
 import os
+import sys
 import threading
-from collections.abc import Coroutine
-from typing import Any, TypeVar
+from collections.abc import Callable, Coroutine
+from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -15,25 +16,40 @@ _loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
 _here = threading.local()
 
 
+class Background(Generic[T]):
+    """Work on the background loop. Leaving the `with` block early cancels it, and waits for a running write."""
+
+    def __init__(self, work: Coroutine[Any, Any, T], on_done: Callable[[], object] = lambda: None) -> None:
+        # An async tool that makes a blocking call holds up its own loop, so that call goes one loop deeper.
+        self._loop = _loop(getattr(_here, "depth", 0))
+        self._task: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
+        self._finished = threading.Event()
+
+        def start() -> None:
+            task = self._loop.create_task(work)
+            task.add_done_callback(lambda _: self._finished.set())
+            task.add_done_callback(lambda _: on_done())
+            self._task.set_result(task)
+
+        self._loop.call_soon_threadsafe(start)  # carries the caller's context variables
+
+    def result(self) -> T:
+        self._finished.wait()
+        return self._task.result().result()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # At interpreter exit the loop's thread is gone, and the run is left as a crash leaves it.
+        if not self._finished.is_set() and not sys.is_finalizing():
+            self._loop.call_soon_threadsafe(lambda: self._task.result().cancel())
+            self._finished.wait()  # a second Ctrl-C leaves at once
+
+
 def block(work: Coroutine[Any, Any, T]) -> T:
-    # An async tool that makes a blocking call holds up its own loop, so that call goes one loop deeper.
-    loop = _loop(getattr(_here, "depth", 0))
-    started: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
-    finished = threading.Event()
-
-    def start() -> None:
-        task = loop.create_task(work)
-        task.add_done_callback(lambda _: finished.set())
-        started.set_result(task)
-
-    loop.call_soon_threadsafe(start)  # carries the caller's context variables
-    try:
-        finished.wait()
-    except KeyboardInterrupt:
-        loop.call_soon_threadsafe(started.result().cancel)
-        finished.wait()  # for a running write; a second Ctrl-C leaves at once
-        raise
-    return started.result().result()
+    with Background(work) as background:
+        return background.result()
 
 
 def _loop(depth: int) -> asyncio.AbstractEventLoop:

@@ -15,16 +15,21 @@ def after_reply(record: Record, step: str, reply: Reply, told: Told | None, stat
     for position, call in enumerate(reply.calls, 1):
         state = record.calls.get(f"{step}.{position}")
         if state and state.result:
-            yield Result(call, _result_text(state.result, (told and told.excerpt) or EXCERPT_BYTES))
+            text = _result_text(state.result, (told and told.excerpt) or EXCERPT_BYTES)
+            yield Result(call, text, record.pictured(state.result.images))
         else:
             yield Result(call, _unanswered(state, status))
     if told and told.note:
         yield User(told.note)
 
 
+def task(record: Record) -> User:
+    return User(record.started.input, record.pictured(record.started.images))
+
+
 def so_far(record: Record, status: str = "") -> Iterator[Message | ModelResult]:
     """The conversation of one run. Each reply comes after the entry that counted the prompt before it."""
-    yield User(record.started.input)
+    yield task(record)
     for step, requests in record.requests.items():
         result = requests[-1].result
         if result and result.reply and step.isdigit():
@@ -39,7 +44,8 @@ def ended_turn(run: Run[object]) -> Iterator[Message | ModelResult]:
     last = items[-1]
     if run.status in ("done", "stopped", "handed_off"):
         if isinstance(last, Reply):
-            items[-1] = Reply(run.text, reasoning=last.reasoning)
+            as_written = last.text.strip() == run.text or (run._ended and run._ended.output)
+            items[-1] = last if as_written else Reply(run.text, reasoning=last.reasoning)
         else:
             items.append(Reply(run.text))
     return iter(items)

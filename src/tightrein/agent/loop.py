@@ -1,38 +1,47 @@
 """The agent loop. A resumed run goes through it from the top, and the gate answers from the journal."""
 
 import asyncio
+import logging
 from collections.abc import Iterable, Sequence
-from itertools import count
+from itertools import count, groupby
+from typing import cast
 
 from ..gate.gate import Gate
 from ..gate.model_calls import call_model, fit
 from ..gate.record import Request
 from ..gate.tool_calls import ToolEffect, ask_ahead, call_tool
 from ..journal.entries import Ended, ModelResult, Told, ToolResult
-from ..messages import Message, Reply, User
+from ..messages import Message, Reply
 from ..models.prompt import Opening, Prompt
 from ..tools.toolbox import Toolbox
-from .history import EXCERPT_BYTES, after_reply
+from .checks import Checks
+from .history import EXCERPT_BYTES, after_reply, task
 from .loops import Loops, Seen
+from .streaming import Feed
 from .wrap_up import wrap_up
 
 _SMALLEST_EXCERPT = 512
 _CUT = "Your reply was cut off by the output cap. Give it again, whole and shorter."
 _EMPTY = "Your reply was empty. Call a tool or give your answer."
 
+log = logging.getLogger("tightrein")
+
 
 class Loop:
     def __init__(
-        self, gate: Gate, opening: Opening, instructions: str, toolbox: Toolbox, past: Sequence[Message | ModelResult]
+        self, gate: Gate, opening: Opening, instructions: str, toolbox: Toolbox, checks: Checks, feed: Feed | None
     ) -> None:
-        self._gate, self._record, self._toolbox = gate, gate.record, toolbox
-        self._model, self._instructions, self._past = opening.model, instructions, past
+        self._gate, self._record, self._toolbox, self._checks = gate, gate.record, toolbox, checks
+        self._model, self._instructions = opening.model, instructions
+        self._past: Sequence[Message | ModelResult] = ()
         self._prompt = Prompt(opening)
+        self._prompt.on_delta = feed.delta if feed else None
         self._loops = Loops()
         self._hold_back = bool(toolbox.tools)  # without tools, every call is already the last one
-        self._extend([*past, User(gate.record.started.input)])
 
-    async def run(self) -> Ended:
+    async def run(self, past: Sequence[Message | ModelResult]) -> Ended:
+        self._past, refused = past, False
+        self._extend([*past, task(self._record)])
         for turn in count(1):
             step = str(turn)
             request = self._record.answer(step) or await self._ask(step)
@@ -56,7 +65,15 @@ class Loop:
             elif note := _CUT if reply.cut else reply.flaw or ("" if reply.text.strip() else _EMPTY):
                 results, alarm = [], self._loops.see_unusable()
             else:
-                return Ended("done", text=reply.text.strip())
+                told = self._record.told.get(step)
+                verdict = told.note if told else await self._checks.answer(self._gate, reply.text.strip())
+                if isinstance(verdict, Ended):
+                    return verdict
+                if refused and not told and not resumed:  # it has been asked once more already
+                    return Ended("stopped", "output", reply.text.strip())
+                results, alarm, note, refused = [], None, verdict, True
+            if alarm and not note and step not in self._record.told:
+                log.warning("Run %r: %s", self._gate.row.id, alarm.note)
             self._tell(step, reply, results, note or (alarm.note if alarm else ""))
             if alarm and alarm.stop and not resumed and not self._record.answer(str(turn + 1)):
                 return await self._stop(str(turn + 1), "loop")
@@ -139,11 +156,12 @@ class Loop:
         return None
 
     def _extend(self, items: Iterable[Message | ModelResult]) -> None:
-        for item in items:
-            if isinstance(item, ModelResult):
-                self._prompt.counted(item.digest, item.usage)
+        for counts, group in groupby(items, lambda item: isinstance(item, ModelResult)):
+            if counts:
+                result = cast(ModelResult, next(group))
+                self._prompt.counted(result.digest, result.usage)
             else:
-                self._prompt.extend([item])
+                self._prompt.extend(cast(list[Message], list(group)))  # together, since a wire may merge results
 
 
 def _is_read(effect: ToolEffect | str) -> bool:

@@ -1,28 +1,28 @@
 """Takes a run from its claim to its end, whatever ends it."""
 
 import asyncio
-import inspect
 import logging
-from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
 from ..errors import ConfigError, JournalError, RunConflict, RunFailed, SessionBusy
-from ..gate.attempt import Attempt
+from ..gate import pictures
 from ..gate.budget import Budget
 from ..gate.claims import Claim, own
 from ..gate.gate import Gate, Halt
 from ..gate.run import Run
 from ..journal.entries import Ended
 from ..journal.store import Row, Store
-from ..jsontext import to_text
 from ..masking import describe
 from ..models.model import Model
 from ..models.prompt import Opening
 from ..tools.toolbox import Toolbox
+from .checks import Checks
 from .history import ended_turn
 from .loop import Loop
 from .sessions import earlier_turns
+from .streaming import Emit, Feed
 
 DEFAULT_INSTRUCTIONS = (
     "Do not repeat an action that failed: try another way. Answer as soon as you have enough. "
@@ -34,18 +34,18 @@ _driving: set[asyncio.Task[Any]] = set()  # an event loop holds its tasks only w
 
 
 class Runner:
-    def __init__(
-        self,
-        model: Model,
-        instructions: str,
-        toolbox: Toolbox,
-        budget: Budget,
-        finish: Callable[[Run[Any]], str] | None,
-    ) -> None:
+    def __init__(self, model: Model, instructions: str, toolbox: Toolbox, budget: Budget, checks: Checks) -> None:
         self._model, self._instructions, self._toolbox = model, instructions, toolbox
-        self._budget, self._finish = budget, finish
+        self._budget, self.checks = budget, checks
 
-    async def advance(self, store: Store, claim: Claim) -> Run[Any]:
+    async def advance(self, store: Store, claim: Claim, emit: Emit | None = None) -> Run[Any]:
+        feed = Feed(emit, self.checks.held) if emit else None
+        run = self.checks.typed(await self._advance(store, claim, feed))
+        if feed:
+            feed.ended(run)
+        return run
+
+    async def _advance(self, store: Store, claim: Claim, feed: Feed | None) -> Run[Any]:
         while True:
             owned = await own(store, claim)
             if isinstance(owned, Run):
@@ -53,8 +53,9 @@ class Runner:
                     raise _carrying(RunFailed(owned.text), owned)
                 return owned
             gate, was = owned
+            gate.on_commit = feed.committed if feed else None
             # The run has a task of its own, so that cancelling the caller cannot land inside a write.
-            task = asyncio.create_task(self._drive(gate, claim, was))
+            task = asyncio.create_task(self._drive(gate, claim, was, feed))
             _driving.add(task)
             task.add_done_callback(_driving.discard)
             try:
@@ -65,13 +66,13 @@ class Runner:
                 raise
             if not gate.lease.lost:
                 return run
-            claim = Claim(claim.agent, claim.id, claim.scope, run.input, run.session, deps=claim.deps)
+            claim = replace(claim, budget=None)
 
-    async def _drive(self, gate: Gate, claim: Claim, was: Row | None) -> Run[Any]:
+    async def _drive(self, gate: Gate, claim: Claim, was: Row | None, feed: Feed | None) -> Run[Any]:
         store, failure = gate.store, None
         try:
             try:
-                ended = await self._work(gate, claim)
+                ended = await self._work(gate, claim, feed)
             except SessionBusy:
                 await store.commits.submit(lambda db: store.withdraw(db, gate.lease, was))
                 raise
@@ -95,29 +96,26 @@ class Runner:
             raise _carrying(failure, run)
         return run
 
-    async def _work(self, gate: Gate, claim: Claim) -> Ended:
+    async def _work(self, gate: Gate, claim: Claim, feed: Feed | None) -> Ended:
         turns = await earlier_turns(gate, partial(self._recover, gate.store, claim)) if gate.row.session else []
+        if self.checks.input_guards:
+            turns = [turn for turn in turns if turn._record.requests]  # the others' input never passed the guards
         gate.said = (*(turn.input for turn in turns), *gate.said)
         budget = self._budget
         for nearer in (gate.record.budget, claim.budget):
             budget = nearer.over(budget) if nearer else budget
         gate.open(budget)
-        past = [item for turn in turns for item in ended_turn(turn)]
+        if refused := await self.checks.before(gate):
+            return refused
+        await pictures.load(gate.store, [gate.record, *(turn._record for turn in turns)])
+        loop = Loop(gate, self._opening(gate.said[0]), self._instructions, self._toolbox, self.checks, feed)
         try:
-            ended = await Loop(gate, self._opening(gate.said[0]), self._instructions, self._toolbox, past).run()
+            ended = await loop.run([item for turn in turns for item in ended_turn(turn)])
         except Halt as halt:
             if halt.reason != "time":
                 raise
             ended = Ended("stopped", "time")
-        if self._finish is None or ended.status == "waiting":
-            return ended
-        await gate.commit(synced=False)
-        finish = partial(self._finish, gate.preview(ended))
-        async with asyncio.timeout(60):
-            text, error = await Attempt(finish, inspect.iscoroutinefunction(self._finish)).wait()
-        if error is not None:
-            raise RunFailed(f"The agent's finish= raised {describe(error)}") from error
-        return Ended(ended.status, ended.reason, to_text(text) if text else ended.text)
+        return await self.checks.after(gate, ended)
 
     async def _recover(self, store: Store, claim: Claim, crashed: Row) -> bool:
         try:
@@ -131,12 +129,16 @@ class Runner:
     def _opening(self, first_input: str) -> Opening:
         # The text protocol speaks the language of the agent's own instructions, or else the user's.
         if self._model.uses_text and self._instructions in ("", DEFAULT_INSTRUCTIONS):
-            return Opening(self._model, self._instructions, self._toolbox.specs, first_input)
+            return self._opening_in(first_input)
         return self._fixed_opening
 
     @cached_property
     def _fixed_opening(self) -> Opening:
-        return Opening(self._model, self._instructions, self._toolbox.specs, self._instructions)
+        return self._opening_in(self._instructions)
+
+    def _opening_in(self, language_of: str) -> Opening:
+        schema = self.checks.output.schema if self.checks.output else None
+        return Opening(self._model, self._instructions, self._toolbox.specs, language_of, schema)
 
 
 def _carrying(failure: RunFailed, run: Run[Any]) -> RunFailed:

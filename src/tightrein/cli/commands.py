@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
+from .. import images
 from ..agent.agent import Agent, new_id, scope_key
 from ..errors import ConfigError, RunFailed, SessionBusy, TightreinError
 from ..gate.budget import Budget
@@ -18,6 +19,8 @@ from ..gate.pending import Pending
 from ..gate.run import read_run
 from ..journal.store import Store, open_store
 from ..jsontext import to_text
+from ..models.catalogue import catalogue
+from ..money import Money
 from . import hints, live, render, targets
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -50,13 +53,15 @@ def run(
     session: Session = None,
     scope: Scope = None,
     budget: Limits = None,
+    image: Annotated[list[Path] | None, typer.Option(help="A picture to send. Can be repeated.")] = None,
     json: Json = False,
     db: Db = None,
 ) -> None:
     """Run an agent, showing each step and its cost."""
     agent, target, store = _load(target, db)
     text = to_text(sys.stdin.read().removeprefix("\ufeff") if input == "-" else input)
-    claim = Claim(agent.name, id or new_id(), scope_key(scope), text, session, _budget(budget), target=target)
+    text, pictures = images.content([text, *map(images.image, image)] if image else text)
+    claim = Claim(agent.name, id or new_id(), scope_key(scope), text, session, _budget(budget), None, target, pictures)
     raise typer.Exit(_turn(agent, store, claim, json))
 
 
@@ -186,6 +191,21 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
     render.err.print(render.summary(found))
 
 
+@app.command()
+def models(
+    containing: Annotated[str, typer.Argument(help="Only names that contain this, such as qwen.")] = "",
+    currency: Annotated[str, typer.Option(help="USD or $, CNY or ¥.")] = "USD",
+    json: Json = False,
+) -> None:
+    """List models with their windows and prices."""
+    unit = Money(f"1 {currency}").currency
+    listed = [row for row in catalogue() if containing.lower() in row[0].lower()]
+    if json:
+        print(to_text([render.price_json(name, window, price, unit) for name, window, price in listed]))
+    else:
+        render.out.print(render.price_table(listed, unit))
+
+
 def _load(target: str, db: Path | None) -> tuple[Agent[Any], str, Store]:
     with contextlib.redirect_stdout(sys.stderr):
         agent, target = targets.load(target)
@@ -194,8 +214,9 @@ def _load(target: str, db: Path | None) -> tuple[Agent[Any], str, Store]:
 
 
 def _turn(agent: Agent[Any], store: Store, claim: Claim, json: bool = False) -> int:
+    screen = live.Screen(json)
     try:
-        result = live.advance(agent, store, claim)
+        result = live.advance(agent, store, claim, screen)
     except RunFailed as failure:
         result = failure.run
     except SessionBusy as busy:
@@ -211,7 +232,7 @@ def _turn(agent: Agent[Any], store: Store, claim: Claim, json: bool = False) -> 
         render.say(result.text, "red")
     if json:
         print(to_text(render.as_json(result)), flush=True)
-    elif result.status != "failed":
+    elif result.status != "failed" and not screen.answered:
         render.answer(result.text)
     hints.tell_how_to_continue(store, result)
     return EXIT_CODES[result.status]

@@ -1,91 +1,74 @@
 """Advancing a run from a terminal: its steps as they happen, and the questions that it parks on."""
 
-import asyncio
 import contextlib
 import getpass
 import sys
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from rich.text import Text
-
 from ..agent.agent import Agent
-from ..agent.blocking import block
-from ..errors import AlreadyDecided, RunNotFound
+from ..agent.streaming import blocking_events
+from ..errors import AlreadyDecided
+from ..events import Event, Finished, Reasoning, Replied, Text, ToolCalled, ToolReturned, Withdrawn
 from ..gate.claims import Claim
 from ..gate.pending import Pending
-from ..gate.record import Record
-from ..gate.run import Run, load_run
+from ..gate.run import Run
 from ..journal.store import Store
 from . import render
 
-_REFRESH_SECONDS = 0.1
+
+class Screen:
+    """Shows a run's events. Text streams to standard output only at a terminal: a pipe could not take it back."""
+
+    def __init__(self, json: bool) -> None:
+        self._answers = sys.stdout.isatty() and not json
+        self._file = sys.stdout if self._answers else sys.stderr
+        self._writing: type | None = None
+        self.answered = False
+
+    def show(self, event: Event) -> None:
+        if isinstance(event, Text | Reasoning):
+            if self._writing not in (None, type(event)):
+                self._end_line()
+            self._writing = type(event)
+            if isinstance(event, Text):
+                self.answered = self._answers
+                print(render.safe(event.text), end="", file=self._file, flush=True)
+            else:
+                render.say(event.text, "dim italic", end="")
+            return
+        self._end_line()
+        if isinstance(event, Replied):
+            render.err.print(render.step_line(event))
+        elif isinstance(event, ToolReturned):
+            render.err.print(" ", render.call_line(event))
+        elif isinstance(event, ToolCalled | Withdrawn):
+            self.answered = False
+            if isinstance(event, Withdrawn):
+                render.say(f"(That was withdrawn. {event.reason})", "yellow")
+
+    def _end_line(self) -> None:
+        if self._writing:
+            print(file=self._file if self._writing is Text else sys.stderr, flush=True)
+            self._writing = None
 
 
-class Watcher:
-    """Prints each step and call once. It reads only the journal, so what it shows is already safe there."""
-
-    def __init__(self, store: Store, claim: Claim) -> None:
-        self._store, self._claim = store, claim
-        self._shown: set[object] = set()
-        self._record, self._entries = Record(()), 0
-
-    async def skip_the_past(self) -> None:
-        with contextlib.suppress(RunNotFound):
-            self._shown.update(key for key, _ in _lines(await load_run(self._store, self._claim.scope, self._claim.id)))
-
-    async def follow(self, advancing: "asyncio.Task[Run[Any]]") -> Run[Any]:
-        try:
-            while not advancing.done():
-                await asyncio.wait([advancing], timeout=_REFRESH_SECONDS)
-                await self._refresh()
-        except BaseException:
-            advancing.cancel()
-            await asyncio.gather(advancing, return_exceptions=True)
-            raise
-        return advancing.result()
-
-    async def _refresh(self) -> None:
-        store, claim = self._store, self._claim
-        row = await store.commits.submit(lambda db: store.find(db, claim.scope, claim.id))
-        if row and (bodies := await store.commits.submit(lambda db: store.bodies(db, row.key, self._entries))):
-            self._entries += len(bodies)
-            for entry in store.decode(bodies):
-                self._record.add(entry)
-            for key, line in _lines(Run(store, row, self._record), self._shown):
-                self._shown.add(key)
-                render.err.print(line)
+def _watch(agent: Agent[Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
+    stream = blocking_events(partial(agent._runner.advance, store, claim))
+    # What tools print is progress, not the answer.
+    with contextlib.redirect_stdout(sys.stderr), contextlib.closing(stream):
+        for event in stream:
+            screen.show(event)
+    assert isinstance(event, Finished)
+    return event.run
 
 
-def _lines(run: Run[Any], shown: set[object] | frozenset[object] = frozenset()) -> list[tuple[object, Text]]:
-    lines: list[tuple[object, Text]] = []
-    for step in run.steps:
-        if step.answered and step.key not in shown:
-            lines.append((step.key, render.step_line(step)))
-        for call in step.calls:
-            if call.result is not None and call.key not in shown:
-                lines.append((call.key, Text("  ").append(render.call_line(call))))
-        if step.note and (step.key, "note") not in shown:
-            lines.append(((step.key, "note"), Text(f"  {step.note}", "yellow")))
-    return lines
-
-
-async def _advance(agent: Agent[Any], store: Store, claim: Claim) -> Run[Any]:
-    watcher = Watcher(store, claim)
-    await watcher.skip_the_past()
-    return await watcher.follow(asyncio.create_task(agent._runner.advance(store, claim)))
-
-
-def _quietly(agent: Agent[Any], store: Store, claim: Claim) -> Run[Any]:
-    with contextlib.redirect_stdout(sys.stderr):  # what tools print is progress, not the answer
-        return block(_advance(agent, store, claim))
-
-
-def advance(agent: Agent[Any], store: Store, claim: Claim) -> Run[Any]:
+def advance(agent: Agent[Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
     """Runs until the run ends, or waits for something that nobody at this terminal decides."""
-    run = _quietly(agent, store, claim)
+    run = _watch(agent, store, claim, screen)
     while run.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty() and all(map(_ask, run.pending)):
-        run = _quietly(agent, store, replace(claim, budget=None))
+        run = _watch(agent, store, replace(claim, budget=None), screen)
     return run
 
 

@@ -14,7 +14,7 @@ from rich.tree import Tree
 
 from ..gate.run import Run, Step, ToolStep
 from ..jsontext import to_text
-from ..money import Money, Usage
+from ..money import Money, Price, Usage
 
 out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
@@ -32,8 +32,8 @@ def safe(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text.replace("\r\n", "\n"))
 
 
-def say(text: str, style: str = "") -> None:
-    err.print(Text(safe(text), style))
+def say(text: str, style: str = "", end: str = "\n") -> None:
+    err.print(Text(safe(text), style), end=end)
 
 
 def answer(text: str) -> None:
@@ -120,6 +120,23 @@ def table(runs: list[Run[Any]]) -> Table:
         after = (str(len(run.steps)), _cost(run.cost, run.usage), started, _clip(run.input, 30))
         rows.add_row(*(Text(safe(cell)) for cell in before), _status(run.status), *map(Text, after))
     return rows
+
+
+def price_table(models: list[tuple[str, int | None, Price | None]], currency: str) -> Table:
+    rows = Table(box=None, pad_edge=False, caption="Per million tokens, now, for a short prompt.")
+    rows.add_column("model", no_wrap=True)
+    for title in ("window", "input", "output", "cached"):
+        rows.add_column(title, justify="right", no_wrap=True)
+    for name, window, price in models:
+        rates = [f"{rate.to(currency):.3f}" for rate in (price.input, price.output, price.cached)] if price else "???"
+        rows.add_row(name, f"{window:,}" if window else "?", *rates)
+    return rows
+
+
+def price_json(name: str, window: int | None, price: Price | None, currency: str) -> dict[str, Any]:
+    names = ("input", "output", "cached", "cache_write")
+    rates = {rate: float(getattr(price, rate).to(currency)) if price else None for rate in names}
+    return {"name": name, "window": window, "currency": currency, **rates}
 
 
 def as_json(run: Run[Any], *, steps: bool = True) -> dict[str, Any]:

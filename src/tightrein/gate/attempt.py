@@ -34,6 +34,16 @@ class Attempt:
         future = self._future
         return asyncio.shield(future) if isinstance(future, asyncio.Task) else asyncio.wrap_future(future)
 
+    async def finish_within(self, seconds: float) -> Finish:
+        """For a function that has no effect, and so can be given up on."""
+        try:
+            async with asyncio.timeout(seconds):
+                return await self.wait()
+        except TimeoutError:
+            return Finish(error=TimeoutError(f"no result after {seconds:g} s"))
+        finally:
+            self.abandon()
+
     def abandon(self) -> None:
         """Cancels a task. A thread cannot be stopped, and is left to end by itself."""
         self._future.cancel()

@@ -11,6 +11,8 @@ from ..journal.entries import Allowance, Started
 from ..journal.leases import Lease
 from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
+from ..messages import Image
+from . import pictures
 from .budget import Budget
 from .gate import Gate
 from .record import Record
@@ -31,6 +33,7 @@ class Claim:
     budget: Budget | None = None
     deps: object = None
     target: str = ""
+    images: tuple[Image, ...] = ()
 
     def __post_init__(self) -> None:
         for name, value in (("id", self.id), ("scope", self.scope or None), ("session", self.session)):
@@ -48,10 +51,15 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
     """Returns the run's gate and its row as it was before, or the run itself if there is nothing left to do."""
     if claim.input is not None:
         budget = Allowance(**vars(claim.budget)) if claim.budget else None
-        started = Started(claim.input, secrets.token_hex(8), claim.deps is not None, claim.target, budget)
-        row, lease = await store.commits.submit(
-            lambda db: store.create(db, claim.scope, claim.id, claim.agent, claim.session, started)
-        )
+        images = pictures.name(claim.images)
+        started = Started(claim.input, secrets.token_hex(8), claim.deps is not None, claim.target, budget, (*images,))
+
+        def create(db: Connection) -> tuple[Row, Lease | None]:
+            row, lease = store.create(db, claim.scope, claim.id, claim.agent, claim.session, started)
+            store.keep_images(db, images if lease else {})
+            return row, lease
+
+        row, lease = await store.commits.submit(create)
         if lease:
             return Gate(store, row, lease, Record([started]), claim.deps), None
     waited = False
@@ -101,6 +109,8 @@ def _refuse_conflict(run: Run[Any], claim: Claim) -> None:
     pairs = [("agent", run.agent, claim.agent)]
     if claim.input is not None:
         pairs += [("input", run.input, claim.input), ("session", run.session or "", claim.session or "")]
+        if run._record.started.images != tuple(pictures.name(claim.images)):
+            raise RunConflict(f"Run {run.id!r} has other images. Use a new id.")
     for name, recorded, given in pairs:
         if recorded != given:
             raise RunConflict(f"Run {run.id!r} has the {name} {recorded!r:.80}, not {given!r:.80}. Use a new id.")

@@ -7,10 +7,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from ..journal.entries import Decided, Ended, Entry, ModelIntent, Opened, ToolIntent, Waited, encode
 from ..journal.leases import Lease
+from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from .attempt import Attempt, Finish
 from .budget import Budget, Limits
@@ -33,6 +35,7 @@ class Gate:
         self.said: tuple[str, ...] = (record.started.input,)
         self.limits = Limits(Budget())
         self.last_write: Decided | None = None  # its result, in case the journal no longer takes this owner's entries
+        self.on_commit: Callable[[Gate, Entry], None] | None = None
         self._halt = ""
         self._deadline = float("inf")
         self._windows: set[asyncio.Timeout] = set()
@@ -45,10 +48,16 @@ class Gate:
         self.limits = Limits(budget)
         self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
 
-    def append(self, entry: Entry) -> None:
-        """Adds an entry, which is committed with whatever follows it at once."""
+    def append(self, entry: Entry, beside: Callable[[Connection], None] | None = None) -> None:
+        """Adds an entry, which is committed with whatever follows it at once. `beside` shares its transaction."""
         self.record.add(entry)
         self.store.commits.append(self.lease, encode(entry), intent=isinstance(entry, ModelIntent | ToolIntent))
+        if beside or self.on_commit:
+            self.store.commits.submit(beside).add_done_callback(partial(self._committed, entry))
+
+    def _committed(self, entry: Entry, commit: "asyncio.Future[None]") -> None:
+        if not (commit.exception() or self.lease.failure or self.lease.lost) and self.on_commit:
+            self.on_commit(self, entry)
 
     async def commit(self, *, synced: bool) -> None:
         """Waits until all that was appended is in the journal."""
@@ -101,13 +110,7 @@ class Gate:
 
     async def attempt(self, function: Callable[[], Any], is_async: bool, seconds: float) -> Finish:
         """Runs a user's function that has no effect."""
-        attempt = Attempt(function, is_async)
-        try:
-            return await self.within(seconds, attempt.wait())
-        except TimeoutError:
-            return Finish(error=TimeoutError(f"no result after {seconds:g} s"))
-        finally:
-            attempt.abandon()
+        return await self.within(None, Attempt(function, is_async).finish_within(seconds))
 
     def preview(self, ended: Ended) -> Run[Any]:
         """The run as it will be once it has ended this way."""

@@ -12,12 +12,14 @@ from ..journal.entries import (
     ModelIntent,
     ModelResult,
     Opened,
+    Picture,
     Started,
     Told,
     ToolIntent,
     ToolResult,
     Waited,
 )
+from ..messages import Image
 from ..money import Money, Usage
 from .budget import Budget
 
@@ -60,6 +62,7 @@ class Record:
         self.requests: dict[str, list[Request]] = {}
         self.calls: dict[str, CallState] = {}
         self.told: dict[str, Told] = {}
+        self.images: dict[Picture, Image | None] = {}  # None until it is loaded
         self.stops: set[str] = set()  # the turns after which the run was once stopped
         self.spent: dict[str, int] = {}  # units by currency, unsettled reservations included
         self.tokens = 0
@@ -102,6 +105,7 @@ class Record:
                 self.stops.add(self._turn)
         elif isinstance(entry, Started):
             self.started = entry
+            self.images |= dict.fromkeys(entry.images)
         else:
             self._state(entry.step).decided[entry.tries] = entry
             return  # not the owner's entry, so it says nothing of the run's clock
@@ -118,6 +122,9 @@ class Record:
         """The attempt that brought this step's reply."""
         requests = self.requests.get(step)
         return requests[-1] if requests and requests[-1].result and requests[-1].result.reply else None
+
+    def pictured(self, pictures: tuple[Picture, ...]) -> tuple[Image, ...]:
+        return tuple(filter(None, map(self.images.get, pictures))) if pictures else ()
 
     def _state(self, step: str) -> CallState:
         return self.calls.get(step) or self.calls.setdefault(step, CallState(step))
@@ -141,6 +148,8 @@ class Record:
     def _close(self, result: ToolResult) -> None:
         state = self._state(result.step)
         state.result = result
+        for picture in result.images:
+            self.images.setdefault(picture)
         if state.call and not result.repeat_of and result.outcome in ("ok", "failed", "rejected"):
             self.last_like[state.call.identity] = state
             if result.outcome != "rejected":

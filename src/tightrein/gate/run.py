@@ -1,5 +1,6 @@
 """A run as users see it: a snapshot, read from its entries."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -16,7 +17,7 @@ from ..jsontext import to_text
 from ..messages import Reply, ToolCall
 from ..money import Money, Usage
 from .pending import Pending
-from .record import CallState, Record, Request, total
+from .record import CallState, Record, total
 
 Out = TypeVar("Out", default=str, covariant=True)
 
@@ -65,6 +66,7 @@ class Run(Generic[Out]):
         self.session = row.session
         self.status: Status = row.status
         self.input = record.started.input
+        self._parse: Callable[[str], object] | None = None
         self._ended = record.ended if record.ended and record.ended.status == row.status else None
         self.reason = (self._ended.reason or None) if self._ended else None
 
@@ -74,7 +76,12 @@ class Run(Generic[Out]):
         if self.status != "done":
             why = f" (reason: {self.reason})" if self.reason else ""
             raise NoOutput(f"Run {self.id!r} is {self.status}{why}, so it has no output. See .text for what it has.")
-        return cast(Out, self.text)
+        if self._parse is None:
+            return cast(Out, self.text)
+        try:
+            return cast(Out, self._parse((self._ended and self._ended.output) or self.text))
+        except ValueError as error:
+            raise NoOutput(f"The answer of run {self.id!r} does not fit the agent's output=: {error}") from None
 
     @property
     def text(self) -> str:
@@ -107,13 +114,14 @@ class Run(Generic[Out]):
 
     @cached_property
     def steps(self) -> list[Step]:
-        return [self._step(key, requests) for key, requests in self._record.requests.items()]
+        return [self.step(key) for key in self._record.requests]
 
     @cached_property
     def _total(self) -> tuple[Usage, Money | None]:
         return total(chain.from_iterable(self._record.requests.values()))
 
-    def _step(self, key: str, requests: list[Request]) -> Step:
+    def step(self, key: str) -> Step:
+        requests = self._record.requests[key]
         last, told = requests[-1].result, self._record.told.get(key)
         reply = last.reply if last else None
         text, calls = (reply or Reply()).text, (reply or Reply()).calls

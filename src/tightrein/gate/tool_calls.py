@@ -11,9 +11,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from ..errors import Diverged, JournalError, ToolError
+from ..images import Content
 from ..journal.entries import Asked, Decided, Ending, Invocation, Outcome, ToolIntent, ToolResult, Verdict
 from ..jsontext import to_text
 from ..masking import describe
+from . import pictures
 from .attempt import Attempt, Finish
 from .call import Call
 from .gate import Gate, Halt
@@ -44,7 +46,7 @@ class Action(NamedTuple):
 
 @dataclass(slots=True)
 class ToolEffect:
-    """A validated call. `run` and `fallback` give the result as text."""
+    """A validated call. `run` and `fallback` give the result as `Content`."""
 
     call: Invocation
     run: Action
@@ -67,7 +69,7 @@ async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResu
         return _close(gate, step, effect, "error")
     if earlier := _repeat_of(gate, effect):
         log.warning("%s was asked for again and not run. Declare it with repeat=True to allow that.", effect.call.tool)
-        result = ToolResult(step, earlier.text, earlier.outcome, repeat_of=earlier.step)
+        result = ToolResult(step, earlier.text, earlier.outcome, repeat_of=earlier.step, images=earlier.images)
         gate.append(result)
         return result
     if refusal := await _refusal(gate, step, effect):
@@ -165,7 +167,7 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
         value, error = await _try(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
         tries += 1
         if error is None:  # not its truth: an exception with a length can be false
-            return _close(gate, step, value, "ok", effect.ends)
+            return _succeed(gate, step, value, effect.ends)
         again = call.effect in _SAFE_TO_RERUN and is_transient(error) and context.key not in _overdue
         if not again or tries == _TRIES:
             break
@@ -181,7 +183,7 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
             spare = _context(gate, key_of or step, "fallback")
             value, last = await _try(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
             if last is None:
-                return _close(gate, step, value, "ok", effect.ends)
+                return _succeed(gate, step, value, effect.ends)
     # The first function's failure stands: it may have had its effect, whatever a fallback says.
     return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) else "failed")
 
@@ -249,7 +251,7 @@ def _late_decision(step: str, tries: int, finish: Finish) -> Decided | None:
     if error is not None and not isinstance(error, ToolError | Unusable):
         return None
     verdict: Verdict = "refused" if isinstance(error, ToolError) else "resolved"
-    return Decided(step, tries, verdict, "the tool's late result", value if error is None else _words(error))
+    return Decided(step, tries, verdict, "the tool's late result", value.text if error is None else _words(error))
 
 
 def _context(gate: Gate, step: str, part: str = "") -> Call:
@@ -259,6 +261,14 @@ def _context(gate: Gate, step: str, part: str = "") -> Call:
 
 def _words(error: BaseException) -> str:
     return (to_text(str(error)) or "Refused.") if isinstance(error, ToolError | Unusable) else describe(error)
+
+
+def _succeed(gate: Gate, step: str, content: Content, ends: Ending | None) -> ToolResult:
+    images = pictures.name(content.images)
+    result = ToolResult(step, content.text, ends=ends, images=(*images,))
+    gate.record.images |= images
+    gate.append(result, partial(gate.store.keep_images, images=images) if images else None)
+    return result
 
 
 def _close(gate: Gate, step: str, text: str, outcome: Outcome, ends: Ending | None = None) -> ToolResult:

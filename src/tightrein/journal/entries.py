@@ -32,12 +32,22 @@ class Allowance(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     seconds: float | None = None
 
 
+class Picture(msgspec.Struct, frozen=True, gc=False):
+    """Names a row of the images table."""
+
+    digest: str
+    media_type: str
+    width: int
+    height: int
+
+
 class Started(_Entry, tag="started", frozen=True):
     input: str
     nonce: str  # makes idempotency keys unique across journals
     deps: bool = False
     target: str = ""  # where the command line found the agent
     budget: Allowance | None = None  # the caller's, which must hold even if the run dies before it is opened
+    images: tuple[Picture, ...] = ()
 
 
 class Opened(_Entry, tag="opened", frozen=True):
@@ -96,6 +106,7 @@ class ToolResult(_Entry, tag="tool_result", frozen=True):
     outcome: Outcome = "ok"
     repeat_of: str = ""  # the step that answered for this one
     ends: Ending | None = None
+    images: tuple[Picture, ...] = ()
 
 
 class Asked(_Entry, tag="asked", frozen=True):
@@ -127,6 +138,7 @@ class Ended(_Entry, tag="ended", frozen=True):
     status: Status
     reason: str = ""
     text: str = ""
+    output: str = ""  # a typed answer, as JSON
 
 
 Entry: TypeAlias = (

@@ -32,6 +32,7 @@ _SCHEMA = (
     "CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER NOT NULL, once TEXT, body TEXT NOT NULL)",
     "CREATE INDEX entries_by_run ON entries (run)",
     "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",
+    "CREATE TABLE images (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )

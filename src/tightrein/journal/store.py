@@ -3,11 +3,13 @@
 import os
 import threading
 import time
+from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from ..errors import ConfigError, JournalError, RunNotFound
+from ..messages import Image
 from .commits import Commits
-from .entries import Decided, Ended, Entry, Started, Status, decode, encode
+from .entries import Decided, Ended, Entry, Picture, Started, Status, decode, encode
 from .leases import LEASE_SECONDS, Lease, Leases
 from .sqlite import MEMORY, Connection, Database
 
@@ -80,6 +82,14 @@ class Store:
         if not entries or not isinstance(entries[0], Started):
             raise JournalError(f"The journal {self.path} has lost the first entry of a run. Restore it from a backup.")
         return entries
+
+    def image(self, db: Connection, picture: Picture) -> bytes | None:
+        rows = db.execute("SELECT data FROM images WHERE digest = ?", (picture.digest,)).fetchall()
+        return rows[0][0] if rows else None
+
+    def keep_images(self, db: Connection, images: Mapping[Picture, Image]) -> None:
+        for picture, image in images.items():
+            db.execute("INSERT INTO images VALUES (?, ?) ON CONFLICT DO NOTHING", (picture.digest, image.data))
 
     def create(
         self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started

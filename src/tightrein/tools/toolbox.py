@@ -10,6 +10,7 @@ import msgspec
 from ..errors import ConfigError, ToolError
 from ..gate.call import Call
 from ..gate.tool_calls import Action, ToolEffect, Unusable
+from ..images import Content, content
 from ..journal.entries import Invocation
 from ..jsontext import to_text
 from ..masking import describe
@@ -63,7 +64,7 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
     same = identity(declared.name, values, arguments)
     invocation = Invocation(declared.name, shown, same, declared.effect, parameters.checksum)
 
-    def action(rule: Rule, then: Callable[[Any], str] | None = None) -> Action:
+    def action(rule: Rule, then: Callable[[Any], Content] | None = None) -> Action:
         def function(call: Call) -> Any:
             given = values | dict.fromkeys(parameters.hidden, call)
             if rule.function is not declared.function:
@@ -88,17 +89,17 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
     )
 
 
-async def _after(value: Any, then: Callable[[Any], str]) -> str:
+async def _after(value: Any, then: Callable[[Any], Content]) -> Content:
     return then(await value)
 
 
-def _present(check: Callable[[Any], object] | None, value: object) -> str:
+def _present(check: Callable[[Any], object] | None, value: object) -> Content:
     if inspect.isgenerator(value):
         value = list(value)  # the tool's body has not run until now
     try:
         checked = check(value) if check else None
         value = value if checked is None else checked
-        return "" if value is None else to_text(value)
+        return content("" if value is None else value)
     except Exception as error:
         why = str(error) if isinstance(error, ToolError) else describe(error)
         raise Unusable(f"The call ran, but its result cannot be used. {why}") from None
