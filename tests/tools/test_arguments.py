@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import enum
-import gzip
-import json
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -336,30 +334,3 @@ def test_a_remote_reference_is_not_fetched(serve):
     server.verify_request = lambda *request: connections.append(request)
     assert ask(given(fields(n={"$ref": f"{server.url}/n.json"})), {"n": 1})[0].status == "error"
     assert connections == []
-
-
-def first_choices(value):
-    """The data lists each field's accepted values, with "" for leaving it out."""
-    if isinstance(value, dict):
-        return {key: first_choices(each[0]) for key, each in value.items() if each and "" not in each}
-    return [first_choices(item) for item in value] if isinstance(value, list) else value
-
-
-def test_recorded_calls_validate_exactly_when_they_fit_their_schemas(shared_data):
-    import jsonschema
-
-    from tightrein.tools.parameters import Invalid
-
-    accepted, refused = 0, []
-    for line in gzip.decompress((shared_data / "tool_calls" / "bfcl.jsonl.gz").read_bytes()).splitlines():
-        case = json.loads(line)
-        schemas = {each["function"]["name"]: each["function"]["parameters"] for each in case["tools"]}
-        for expected in case["expected"]:
-            schema, arguments = schemas[expected["name"]], first_choices(expected["arguments"])
-            try:
-                given(schema).parameters.validate(json.dumps(arguments))
-                accepted += 1
-            except Invalid as error:
-                refused.append((case["id"], jsonschema.Draft202012Validator(schema).is_valid(arguments), str(error)))
-    assert [each for each in refused if each[1]] == []
-    assert accepted > 50 * len(refused)

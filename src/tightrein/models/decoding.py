@@ -1,7 +1,7 @@
 """Reads a provider's JSON into structs, and names the ways in which a reply under status 200 can fail."""
 
 import json
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
 import msgspec
 
@@ -17,13 +17,14 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes, name: str) -> T:
         return decoder.decode(data)
     except (ValueError, RecursionError):
         pass
+    kind = cast(type[T], decoder.type)
     try:
         # A paid reply is not thrown away for half a character, or for a usage report that cannot be read.
         whole = json.dumps(json.loads(data.decode(errors="replace")), ensure_ascii=False).encode(errors="replace")
         try:
-            return msgspec.convert(json.loads(whole), decoder.type, strict=False)
+            return msgspec.convert(json.loads(whole), kind, strict=False)
         except msgspec.ValidationError:
-            return msgspec.convert(_without_usage(json.loads(whole)), decoder.type)
+            return msgspec.convert(_without_usage(json.loads(whole)), kind)
     except (ValueError, RecursionError) as error:
         unreadable = f'The reply of "{name}" cannot be read: {error}.'
         raise ProviderError(unreadable, status=200, transient=True, billed=True) from None
