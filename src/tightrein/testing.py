@@ -16,7 +16,7 @@ from .errors import ProviderError
 from .jsontext import to_text
 from .messages import ToolCall
 from .models.model import Model
-from .models.transport import SWITCH
+from .models.transport import SWITCH, Feed, Transport
 from .money import Price
 
 __all__ = ["ScriptedModel", "call", "no_requests"]
@@ -30,7 +30,7 @@ def call(tool: str, /, **arguments: object) -> ToolCall:
     return ToolCall("", tool, to_text(arguments))
 
 
-class _Script:
+class _Script(Transport):
     window: int | None = None
 
     def __init__(self, lines: Iterable[Line] | Callable[[Request], Line]) -> None:
@@ -40,7 +40,7 @@ class _Script:
     def prepare(self) -> None:
         return None
 
-    async def post(self, body: bytes) -> bytes:
+    async def post(self, body: bytes, feed: Feed | None = None) -> bytes:
         request = msgspec.json.decode(body)
         self.requests.append(request)
         line = self._lines(request) if callable(self._lines) else next(self._lines, None)
@@ -50,7 +50,9 @@ class _Script:
             raise line
         calls = [] if isinstance(line, str) else line if isinstance(line, list) else [line]
         message = {"content": line} if isinstance(line, str) else {"tool_calls": [{"function": c} for c in calls]}
-        written = min(len(msgspec.json.encode(message)) // 4, request["max_tokens"])
+        written = min(
+            len(msgspec.json.encode(message)) // 4, request.get("max_tokens") or request["max_completion_tokens"]
+        )
         usage = {"prompt_tokens": len(body) // 4, "completion_tokens": written}
         return msgspec.json.encode({"choices": [{"message": message}], "usage": usage})
 
@@ -60,12 +62,13 @@ class ScriptedModel(Model):
 
     A line is an answer, a `call(...)`, a list of calls, or a `ProviderError` to raise.
     Other options are those of `Model`; the price is zero unless you give one.
+    A streamed run gets each answer in one piece.
     """
 
     def __init__(
         self, script: ToolCall | ProviderError | Iterable[Line] | Callable[[Request], Line], **options: Any
     ) -> None:
-        super().__init__(**{"name": "scripted", "price": Price(0, 0), "window": 1_000_000, **options})
+        super().__init__(**{"name": "scripted", "price": Price(0, 0), "window": 1_000_000, **options, "api": "chat"})
         vars(self)["transport"] = _Script([script] if isinstance(script, str | ToolCall | ProviderError) else script)
 
     @property

@@ -19,7 +19,7 @@ URL = "http://127.0.0.1:1/v1"
         ("", {}, "does not name a model"),
         ("deepseek:", {}, "does not name a model"),
         (None, {}, "does not name a model"),
-        ("openai:gpt-6-luna", {}, "no known provider.*base_url"),
+        ("nobody:gpt-6-luna", {}, "no known provider.*base_url"),
         ("local:m", {"tool_mode": "native"}, '"text" for a local model'),
         ("local:m", {"base_url": URL}, "takes no base_url"),
         *(("m", {"base_url": url}, "base_url") for url in ("localhost:8080", "ftp://h", "http://", "http://h:x", 80)),
@@ -27,7 +27,7 @@ URL = "http://127.0.0.1:1/v1"
             ("deepseek:m", {option: value}, f"{option} must be")
             for option, values in {
                 "price": [0.5],
-                "api": ["responses"],
+                "api": ["grpc"],
                 "tool_mode": ["react"],
                 "retries": [-1],
                 "window": [0, "8k"],
@@ -49,7 +49,8 @@ def test_a_wrong_setting_is_named(name, options, told):
     ("variables", "name", "base_url"),
     [
         ({}, "local:", None),
-        ({"OPENAI_API_KEY": "k", "DEEPSEEK_API_KEY": " "}, "local:", None),
+        ({"OPENAI_API_KEY": "k", "DEEPSEEK_API_KEY": " "}, "openai:", None),
+        ({"OPENAI_API_KEY": "k", "DASHSCOPE_API_KEY": "k"}, "qwen:", None),
         ({"DEEPSEEK_API_KEY": "k"}, "deepseek:deepseek-flash", None),
         ({"DEEPSEEK_API_KEY": "k", "TIGHTREIN_MODEL": "local:mine"}, "local:mine", None),
         ({"TIGHTREIN_MODEL": "qwen3:8b", "TIGHTREIN_BASE_URL": URL}, "qwen3:8b", URL),

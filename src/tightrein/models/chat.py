@@ -1,156 +1,110 @@
 """The chat-completions wire format."""
 
-import json
+import base64
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Struct
 
-from ..errors import ContentFiltered, ContextOverflow, ProviderError
-from ..messages import Message, Reply, Result, ToolCall, ToolSpec
+from ..errors import ConfigError
+from ..messages import Image, Message, Reply, Result, ToolCall, ToolSpec
 from ..money import Usage
+from .chat_replies import ChatParser, ChatReader
 from .providers import Provider
-from .replies import checked_call, split_thinking
+from .schemas import fitted
+from .wire import OnDelta, Reader
 
-_Count = Annotated[int, msgspec.Meta(ge=0)] | None
+JSON_OBJECT = {"response_format": {"type": "json_object"}}
 
-
-class _Details(Struct):
-    cached_tokens: _Count = None
-    cache_write_tokens: _Count = None
-    cache_creation_input_tokens: _Count = None
-    reasoning_tokens: _Count = None
+_encode = msgspec.json.Encoder().encode
 
 
-class _Usage(Struct):
-    prompt_tokens: _Count = None
-    completion_tokens: _Count = None
-    total_tokens: _Count = None
-    prompt_cache_hit_tokens: _Count = None
-    prompt_tokens_details: _Details | None = None
-    completion_tokens_details: _Details | None = None
+class ChatWire:
+    path = "/chat/completions"
+    list_field = "messages"
+
+    def __init__(self, name: str, model_id: str, provider: Provider) -> None:
+        self._id, self._provider, self._origin = model_id, provider, f"{provider.name}:{model_id}"
+        self._parser = ChatParser(name, self._origin)
+        self.stream_fields: dict[str, Any] = {"stream": True, **provider.stream_fields}
+
+    def opening(self, instructions: str, tools: Sequence[ToolSpec]) -> tuple[dict[str, Any], list[bytes]]:
+        provider = self._provider
+        fields: dict[str, Any] = {"model": self._id, **provider.fields}
+        if tools:
+            names = {self._sent_name(spec.name): spec.name for spec in tools}
+            if len(names) < len(tools):
+                raise ConfigError(f"{provider.name} needs tool names of {provider.shortest_tool_name} letters or more.")
+            self._parser.real_names = {sent: real for sent, real in names.items() if sent != real}
+            specs = (ToolSpec(self._sent_name(t.name), t.description, fitted(t.parameters, provider)) for t in tools)
+            fields |= {"tools": [{"type": "function", "function": spec} for spec in specs], **provider.tool_fields}
+        return fields, [_encode({"role": "system", "content": instructions})] if instructions else []
+
+    def constrain(self, schema: dict[str, Any]) -> dict[str, Any]:
+        if self._provider.json_mode == "json_object":
+            return JSON_OBJECT
+        named = {"name": "reply", "schema": fitted(schema, self._provider)}
+        return {"response_format": {"type": "json_schema", "json_schema": named}}
+
+    def encode(self, messages: Sequence[Message]) -> list[bytes]:
+        items: list[bytes] = []
+        shown: list[dict[str, Any]] = []  # a tool message holds only text, and nothing may come between two of them
+        for message in messages:
+            if isinstance(message, Result):
+                text = message.text or ("(see the images)" if message.images else "")
+                items.append(_encode({"role": "tool", "tool_call_id": message.call.id, "content": text}))
+                if message.images:
+                    shown += _parts(f"Images in the result of tool call {message.call.id}:", message.images)
+                continue
+            if shown:
+                items.append(_user(shown))
+                shown = []
+            if isinstance(message, Reply):
+                items.append(_encode(self._assistant(message)))
+            else:
+                items.append(_user(_parts(message.text, message.images) if message.images else message.text))
+        return [*items, _user(shown)] if shown else items
+
+    def parse(self, body: bytes) -> tuple[Reply, Usage | None]:
+        return self._parser.parse(body)
+
+    def reader(self, on_delta: OnDelta) -> Reader:
+        return ChatReader(self._parser, on_delta, omits_finish=self._provider.omits_finish)
+
+    def _assistant(self, reply: Reply) -> dict[str, Any]:
+        provider, own = self._provider, reply.origin in ("", self._origin)
+        fields: dict[str, Any] = {"role": "assistant", "content": reply.text or ("" if reply.calls else "(no reply)")}
+        reasoning = reply.reasoning if own else None
+        if not reasoning and provider.no_reasoning is not None:
+            reasoning = provider.no_reasoning
+        if reasoning is not None and provider.reasoning_field:
+            fields[provider.reasoning_field] = reasoning
+        if own and isinstance(reply.native, dict):  # the same model may have been reached over another wire
+            fields |= {
+                key: reply.native[key] for key in ("reasoning_details", "encrypted_content") if key in reply.native
+            }
+        if reply.calls:
+            # Of several calls in one reply, only the first is signed.
+            signed = own and (provider.no_signature is None or any(call.extra for call in reply.calls))
+            fields["tool_calls"] = [
+                self._call(call, call.extra if signed else provider.no_signature) for call in reply.calls
+            ]
+        return fields
+
+    def _call(self, call: ToolCall, extra: Any) -> dict[str, Any]:
+        function = {"name": self._sent_name(call.name), "arguments": call.arguments}
+        field = {"id": call.id, "type": "function", "function": function}
+        return field if extra is None else field | {"extra_content": extra}
+
+    def _sent_name(self, name: str) -> str:
+        return name.ljust(self._provider.shortest_tool_name, "_")
 
 
-class _Function(Struct):
-    name: str | None = None
-    arguments: Any = None
+def _user(content: str | list[dict[str, Any]]) -> bytes:
+    return _encode({"role": "user", "content": content})
 
 
-class _Call(Struct):
-    function: _Function
-    id: str | None = None
-    extra_content: Any = None
-
-
-class _Part(Struct):
-    text: str = ""
-
-
-class _Message(Struct):
-    content: str | list[_Part] | None = None
-    reasoning_content: str | None = None
-    reasoning: str | None = None
-    refusal: str | None = None
-    tool_calls: list[_Call] | None = None
-
-
-class _Choice(Struct):
-    message: _Message | None = None  # a filtered reply may have none
-    finish_reason: str | None = None
-
-
-class _Completion(Struct):
-    choices: Annotated[list[_Choice], msgspec.Meta(min_length=1)]
-    usage: _Usage | None = None
-
-
-encode = msgspec.json.Encoder().encode
-_DECODER = msgspec.json.Decoder(_Completion)
-_NO_DETAILS = _Details()
-# Failures that arrive under status 200, as a finish reason.
-_FAILED: dict[str | None, type[ProviderError]] = {
-    "content_filter": ContentFiltered,
-    "sensitive": ContentFiltered,
-    "refusal": ContentFiltered,
-    "model_context_window_exceeded": ContextOverflow,
-    **dict.fromkeys(["insufficient_system_resource", "aborted", "abort", "network_error", "error"], ProviderError),
-}
-
-
-def tools_field(tools: Sequence[ToolSpec]) -> list[dict[str, Any]]:
-    return [{"type": "function", "function": spec} for spec in tools]
-
-
-def system_message(instructions: str) -> bytes:
-    return encode({"role": "system", "content": instructions})
-
-
-def message(item: Message, provider: Provider) -> bytes:
-    if isinstance(item, Result):
-        return encode({"role": "tool", "tool_call_id": item.call.id, "content": item.text})
-    if not isinstance(item, Reply):
-        return encode({"role": "user", "content": item.text})
-    fields: dict[str, Any] = {"role": "assistant", "content": item.text or ("" if item.calls else "(no reply)")}
-    if item.reasoning is not None or provider.always_reasoning:
-        fields["reasoning_content"] = item.reasoning or ""
-    if item.calls:
-        fields["tool_calls"] = [_call_field(call) for call in item.calls]
-    return encode(fields)
-
-
-def _call_field(call: ToolCall) -> dict[str, Any]:
-    field = {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-    return field if call.extra is None else field | {"extra_content": call.extra}
-
-
-def parse(body: bytes, name: str) -> tuple[Reply, Usage | None]:
-    try:
-        completion = _decode(body)
-    except (ValueError, RecursionError) as error:
-        unreadable = f'The reply of "{name}" is not a chat completion: {error}.'
-        raise ProviderError(unreadable, status=200, transient=True, billed=True) from None
-    usage, choice = _usage(completion.usage), completion.choices[0]
-    if kind := _FAILED.get(choice.finish_reason):
-        ended = f'"{name}" broke off its reply, with the finish reason {choice.finish_reason}.'
-        raise kind(ended, status=200, transient=kind is ProviderError, billed=True, usage=usage)
-    said, cut = choice.message or _Message(), choice.finish_reason in ("length", "max_tokens")
-    text = "".join(part.text for part in said.content) if isinstance(said.content, list) else said.content
-    text, thinking = split_thinking(text or said.refusal or "")
-    listed = said.tool_calls or []
-    calls = tuple(
-        checked_call(
-            call.id, call.function.name, call.function.arguments, cut and call is listed[-1], call.extra_content
-        )
-        for call in listed
-    )
-    reasoning = said.reasoning_content if said.reasoning_content is not None else said.reasoning or thinking
-    return Reply(text, calls, reasoning, cut), usage
-
-
-def _decode(body: bytes) -> _Completion:
-    try:
-        return _DECODER.decode(body)
-    except ValueError:
-        # A paid reply is not thrown away for half a character, or for a usage report that cannot be read.
-        whole = json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False)
-        fields = json.loads(whole.encode(errors="replace"))
-    try:
-        return msgspec.convert(fields, _Completion, strict=False)
-    except msgspec.ValidationError:
-        return msgspec.convert(fields | {"usage": None} if isinstance(fields, dict) else fields, _Completion)
-
-
-def _usage(usage: _Usage | None) -> Usage | None:
-    if usage is None or not usage.prompt_tokens or usage.completion_tokens is None:
-        return None
-    details = usage.prompt_tokens_details or _NO_DETAILS
-    return Usage(
-        usage.prompt_tokens,
-        # Some servers leave thinking out of `completion_tokens`, but bill it.
-        max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens),
-        details.cached_tokens or usage.prompt_cache_hit_tokens or 0,
-        details.cache_write_tokens or details.cache_creation_input_tokens or 0,
-        (usage.completion_tokens_details or _NO_DETAILS).reasoning_tokens or 0,
-        requests=1,
-    )
+def _parts(text: str, images: Sequence[Image]) -> list[dict[str, Any]]:
+    urls = (f"data:{image.media_type};base64,{base64.b64encode(image.data).decode()}" for image in images)
+    parts: list[dict[str, Any]] = [{"type": "text", "text": text}] if text else []
+    return parts + [{"type": "image_url", "image_url": {"url": url}} for url in urls]

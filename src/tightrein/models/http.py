@@ -8,29 +8,40 @@ from collections.abc import AsyncGenerator
 from typing import Any
 
 import aiohttp
+import msgspec
 from yarl import URL
 
 from ..errors import BadKey, ProviderError
 from ..masking import describe
+from .apis import ApiFacts
 from .failures import failure
-from .transport import refuse_if_switched_off
+from .providers import Provider
+from .sse import Events
+from .transport import Feed, Transport, refuse_if_switched_off
+from .wire import StreamFailed
 
 # The gate sets each request's total deadline. This only tells "never connected", which is free, from "no reply".
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError, ValueError)
 _LARGEST_REPLY = 64 << 20
+_LARGEST_STREAM = 256 << 20  # each token comes in an envelope of its own
 
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
 
 
-class Endpoint:
+class Endpoint(Transport):
     window: int | None = None
 
-    def __init__(self, name: str, base_url: str, api_key: str | None, key_variable: str) -> None:
-        base = URL(base_url)
-        path = base.path.rstrip("/").removesuffix("/chat/completions")
-        self._url = base.with_path(f"{path}/chat/completions", keep_query=True)
-        self._name, self._api_key, self._key_variable = name, api_key, key_variable
+    def __init__(
+        self, name: str, base_url: str, path: str, api_key: str | None, provider: Provider, api: ApiFacts
+    ) -> None:
+        base, path = URL(base_url), "/" + path.lstrip("/")
+        root = base.path.rstrip("/").removesuffix(path)
+        self._url = base.with_path(root + path, keep_query=True)
+        self._about = base.with_path(root.removesuffix("/v1") + "/props", keep_query=True)
+        self._name, self._api_key, self._rules, self._marker = name, api_key, provider.errors, api.marker
+        self._key_variable = provider.key_variable if provider.is_at(base_url) else ""
+        self._headers = {"Content-Type": "application/json", **api.headers, **provider.headers}
         self._where = f'"{name}" at {base.origin()}'
         self._proxy = _proxy_for(base)
         escaped = (pair.partition("=")[2] for pair in base.raw_query_string.split("&"))
@@ -40,21 +51,21 @@ class Endpoint:
     def prepare(self) -> None:
         return None
 
-    async def post(self, body: bytes) -> bytes:
+    async def post(self, body: bytes, feed: Feed | None = None) -> bytes:
         refuse_if_switched_off(self._name)
         key = self._key()
-        headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        headers = self._headers_with(key)
         session, status = await _session(), 0
         try:
             # A redirect would carry the prompt to an address that the user did not name.
             async with session.post(
                 self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as response:
-                status, reply = response.status, bytearray()
-                async for piece in response.content.iter_any():
-                    reply += piece
-                    if len(reply) > _LARGEST_REPLY:
-                        raise ProviderError(f"{self._where} sent a reply of over 64 MB.", billed=status == 200)
+                status = response.status
+                reply = await self._read(response, feed if status == 200 else None)
+        except StreamFailed as failed:
+            error = failure(self._where, 200, failed.body, {}, [key, *self._secrets], self._rules)
+            error.billed = True
         except (aiohttp.ClientError, OSError, ValueError) as caught:
             error = ProviderError(
                 f"The request to {self._where} failed: {describe(caught, [key, *self._secrets])}",
@@ -62,10 +73,47 @@ class Endpoint:
                 billed=status in (0, 200) and not isinstance(caught, _NEVER_SENT),
             )
         else:
-            if status == 200 and b'"choices"' in reply:
-                return bytes(reply)
-            error = failure(self._where, status, bytes(reply), response.headers, [key, *self._secrets])
+            if reply is None or (status == 200 and self._marker in reply):
+                return reply or b""
+            error = failure(self._where, status, reply, response.headers, [key, *self._secrets], self._rules)
         raise error  # outside the handler, so that no chained exception shows the URL
+
+    async def describe(self) -> dict[str, Any]:
+        session, headers = await _session(), self._headers_with(self._key())
+        try:
+            async with (
+                asyncio.timeout(5),
+                session.get(self._about, headers=headers, proxy=self._proxy, allow_redirects=False) as response,
+            ):
+                return msgspec.json.decode(await self._read(response, None) or b"", type=dict[str, Any])
+        except (aiohttp.ClientError, OSError, ValueError):
+            return {}
+
+    async def _read(self, response: aiohttp.ClientResponse, feed: Feed | None) -> bytes | None:
+        """The body, or None if it was a stream of events. Its first byte tells which: content types are often wrong."""
+        reply, events, size, largest = bytearray(), None, 0, _LARGEST_REPLY
+        while piece := await response.content.readany():
+            size += len(piece)
+            if size > largest:
+                too_large = f"{self._where} sent a reply of over {largest >> 20} MB."
+                raise ProviderError(too_large, billed=response.status == 200)
+            if events:
+                events.feed(piece)
+            elif feed and (begun := piece.lstrip()):
+                if begun[0] in b"{[<":
+                    reply += piece
+                    feed = None
+                else:
+                    events, largest = Events(feed), _LARGEST_STREAM
+                    events.feed(begun.removeprefix(b"\xef\xbb\xbf"))
+            else:
+                reply += piece
+        if events:
+            events.close()
+        return None if events else bytes(reply)
+
+    def _headers_with(self, key: str) -> dict[str, str]:
+        return self._headers | {"Authorization": f"Bearer {key}"} if key else self._headers
 
     def _key(self) -> str:
         key = (self._api_key or os.environ.get(self._key_variable, "")).strip()

@@ -1,5 +1,6 @@
 """A model in this process, run by mistral.rs. Its weights come from Hugging Face or from a path."""
 
+import asyncio
 import functools
 import hashlib
 import importlib.util
@@ -8,7 +9,7 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ import msgspec
 from ..errors import ContextOverflow, ProviderError
 from ..gate.attempt import Attempt
 from ..masking import describe
-from .transport import refuse_if_switched_off
+from .transport import Feed, Transport, refuse_if_switched_off
 
 _QUANTISE_ABOVE = 1 << 30
 _FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
@@ -25,7 +26,7 @@ _FILES = ["*.json", "*.jinja", "*.safetensors", "tokenizer.model"]
 log = logging.getLogger("tightrein")
 
 
-class LocalModel:
+class LocalModel(Transport):
     window: int | None = None
 
     def __init__(self, source: str) -> None:
@@ -37,12 +38,28 @@ class LocalModel:
         refuse_if_switched_off(f"local:{self._source}")
         return None if self._runner else self._off_loop(self._load)
 
-    async def post(self, body: bytes) -> bytes:
-        unwanted = threading.Event()
+    async def post(self, body: bytes, feed: Feed | None = None) -> bytes:
+        request, unwanted, loop = msgspec.json.decode(body), threading.Event(), asyncio.get_running_loop()
+        if not all(isinstance(message["content"], str) for message in request["messages"]):
+            raise ProviderError(f'"local:{self._source}" cannot take images. Use a hosted or served model with vision.')
+        failures: list[Exception] = []
+
+        def deliver(chunk: bytes) -> None:
+            try:
+                if feed and not unwanted.is_set():
+                    feed(chunk)
+            except Exception as error:  # raised below: from a callback it would only be logged
+                failures.append(error)
+                unwanted.set()
+
+        hand_over = (lambda chunk: loop.call_soon_threadsafe(deliver, chunk)) if feed else None
         try:
-            return await self._off_loop(functools.partial(self._complete, msgspec.json.decode(body), unwanted))  # type: ignore[no-any-return]
+            whole: bytes = await self._off_loop(functools.partial(self._complete, request, unwanted, hand_over))
         finally:
             unwanted.set()
+        if failures:
+            raise failures[0]
+        return b"" if feed else whole
 
     async def _off_loop(self, work: Any) -> Any:
         value, error = await Attempt(work, is_async=False).wait()
@@ -65,7 +82,9 @@ class LocalModel:
                 runner = _open(_fetch(self._source))
                 self.window, self._runner = runner.max_sequence_length(), runner
 
-    def _complete(self, request: dict[str, Any], unwanted: threading.Event) -> bytes:
+    def _complete(
+        self, request: dict[str, Any], unwanted: threading.Event, hand_over: Callable[[bytes], object] | None
+    ) -> bytes:
         import mistralrs
 
         schema = request.get("response_format", {}).get("json_schema", {}).get("schema")
@@ -80,19 +99,23 @@ class LocalModel:
             grammar_type=schema and "json_schema",
             stream=True,
         )
-        text, reply = "", {}
+        text, reply = "", dict[str, Any]()
         with self._lock:
             for chunk in () if unwanted.is_set() else self._runner.send_chat_completion_request(asked):
                 if unwanted.is_set():
                     break
                 choice = chunk.choices[0]
-                text += choice.delta.content or ""
-                reply["choices"] = [{"message": {"content": text}, "finish_reason": choice.finish_reason}]
+                piece = choice.delta.content or ""
+                text += piece
+                said = {"delta": {"content": piece}} if hand_over else {"message": {"content": text}}
+                reply["choices"] = [{**said, "finish_reason": choice.finish_reason}]
                 if usage := chunk.usage:
                     reply["usage"] = {
                         "prompt_tokens": usage.prompt_tokens,
                         "completion_tokens": usage.completion_tokens,
-                    }  # type: ignore[assignment]
+                    }
+                if hand_over:
+                    hand_over(msgspec.json.encode(reply))
         return msgspec.json.encode(reply)
 
 

@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 
 from ..errors import ConfigError
 from ..money import Price
+from .apis import APIS
 from .prices import Listing, look_up
-from .providers import COMPATIBLE, HOSTED, LOCAL, PROVIDERS, Provider
+from .providers import COMPATIBLE, HOSTED, LOCAL, PROVIDERS, Api, Provider, provider_at
 from .transport import Transport
+from .wire import Wire
 
 _FREE = Price(0, 0)
 
@@ -21,10 +23,11 @@ class Model:
     """`Model("deepseek:deepseek-flash")`, `Model("local:HUB_NAME_OR_PATH")`, or `Model("name", base_url=...)`.
 
     Args:
-        base_url: Any server that speaks chat completions, such as "http://localhost:8080/v1".
+        base_url: Any server that speaks `api`, such as "http://localhost:8080/v1". A provider's address selects it.
         api_key: By default the provider's own variable, which is sent only to that provider's address.
         price: By default the listed price of the model's name.
         window: The context window in tokens. By default the listed one.
+        api: The wire format: "chat", "responses" or "messages". By default the provider's, or else "chat".
         tool_mode: "text" for a model without tool calling. It is the default for `local:` models.
         max_tokens: The output cap of one call. A budget may lower it.
         timeout: The total deadline of one request, in seconds.
@@ -37,7 +40,7 @@ class Model:
     api_key: str | None = field(default=None, repr=False)
     price: Price | None = None
     window: int | None = None
-    api: Literal["chat"] = "chat"
+    api: Api | None = None
     tool_mode: Literal["native", "text"] | None = None
     max_tokens: int | None = None
     temperature: float | None = None
@@ -51,7 +54,7 @@ class Model:
             raise ConfigError(f'The base_url of "{self.name}" must be like http://host:port/v1 or https://host/v1.')
         if self.provider is COMPATIBLE and not self.base_url and type(self) is Model:
             raise ConfigError(
-                f'"{self.name}" names no known provider. Begin it with {" or ".join(f"{p}:" for p in PROVIDERS)}, '
+                f'"{self.name}" names no known provider. Begin it with one of {" ".join(f"{p}:" for p in PROVIDERS)} '
                 "or pass Model(name, base_url=...) for a server that speaks chat completions."
             )
         local = self.provider is LOCAL
@@ -64,7 +67,8 @@ class Model:
             and not (isinstance(self.temperature, int | float) and 0 <= self.temperature < math.inf)
             and "a number, zero or more",
             "price": not isinstance(self.price, Price | None) and "a Price",
-            "api": self.api != "chat" and '"chat"',
+            "api": self.api not in (None, *(["chat"] if local else APIS))
+            and ('"chat" for a local model' if local else '"chat", "responses" or "messages"'),
             "tool_mode": self.tool_mode not in (None, "text", *["native"] * (not local))
             and ('"text" for a local model' if local else '"native" or "text"'),
             "retries": not (isinstance(self.retries, int) and self.retries >= 0) and "a whole number, zero or more",
@@ -79,6 +83,8 @@ class Model:
         for name, right in wrong.items():
             if right:
                 raise ConfigError(f'Model("{self.name}", {name}={getattr(self, name)!r}): {name} must be {right}.')
+        if self.max_tokens and self.max_tokens < self.least_cap:
+            raise ConfigError(f'Model("{self.name}", max_tokens={self.max_tokens}): the least is {self.least_cap}.')
 
     @classmethod
     def from_env(cls, *, temperature: float | None = None) -> "Model":
@@ -95,15 +101,32 @@ class Model:
     @cached_property
     def provider(self) -> Provider:
         prefix, colon, _ = self.name.partition(":")
-        if colon and prefix in PROVIDERS:
-            return PROVIDERS[prefix]
-        return next((row for row in HOSTED if _origin(row.base_url) == _origin(self.base_url or "")), COMPATIBLE)
+        named = PROVIDERS.get(prefix, COMPATIBLE) if colon else COMPATIBLE
+        if self.base_url and named is not LOCAL:
+            named = provider_at(self.base_url) or named
+        return named.for_model(self.id)
 
     @cached_property
     def id(self) -> str:
         """The name that the server knows."""
         prefix, colon, rest = self.name.partition(":")
         return (rest if colon and prefix in PROVIDERS else self.name).strip()
+
+    @cached_property
+    def speaks(self) -> Api:
+        return self.api or self.provider.api
+
+    def wire(self) -> Wire:
+        return APIS[self.speaks].wire(self.name, self.id, self.provider)
+
+    @cached_property
+    def cap_parameters(self) -> tuple[str, ...]:
+        return APIS[self.speaks].cap_parameters or self.provider.cap_parameters
+
+    @cached_property
+    def least_cap(self) -> int:
+        """The lowest output cap that the model can be held to."""
+        return APIS[self.speaks].least_cap + self.provider.overshoot + bool(self.provider.thinking_cap)
 
     @property
     def uses_text(self) -> bool:
@@ -118,8 +141,7 @@ class Model:
         from .http import Endpoint
 
         url = self.base_url or self.provider.base_url
-        own_address = _origin(url) == _origin(self.provider.base_url)
-        return Endpoint(self.name, url, self.api_key, self.provider.key_variable if own_address else "")
+        return Endpoint(self.name, url, self.wire().path, self.api_key, self.provider, APIS[self.speaks])
 
     @cached_property
     def refused(self) -> set[str]:
@@ -127,22 +149,22 @@ class Model:
         return set()
 
     @cached_property
+    def confirmed(self) -> set[str]:
+        """Request fields that this server might have ignored, and has been seen not to."""
+        return set()
+
+    @cached_property
     def _listing(self) -> Listing | None:
-        return None if self.provider is LOCAL else look_up(self.provider.name, self.id)
+        return None if self.provider.free else look_up(self.provider.name, self.id)
 
     def price_of(self, input_tokens: int, start: float, end: float) -> Price | None:
-        if self.price or self.provider is LOCAL:
+        if self.price or self.provider.free:
             return self.price or _FREE
         return self._listing.price(input_tokens, start, end) if self._listing else None
 
     @property
     def known_window(self) -> int | None:
         return self.window or self.transport.window or (self._listing.window if self._listing else None)
-
-
-def _origin(url: str) -> tuple[str, str]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.netloc.lower()
 
 
 def _is_http(url: str) -> bool:

@@ -10,6 +10,7 @@ from ..jsontext import read, to_text
 from ..messages import Reply, ToolCall
 
 _CUT = "Your output was cut off by the output cap in the middle of this call, so it was not run. Make it shorter."
+CALL_STARTS: tuple[str, ...] = ("{", "[", "```", "<tool_call>")
 _THINKING = re.compile(r"\s*<think>(.*?)(?:</think>\s*|\Z)", re.DOTALL)
 
 
@@ -41,7 +42,7 @@ def checked_call(id: str | None, name: str | None, arguments: Any, cut: bool, ex
 def written_calls(reply: Reply, tools: Container[str]) -> Reply:
     """Finds calls in a reply whose whole content is one or more calls to listed tools, written as text."""
     text = reply.text.strip()
-    if reply.calls or reply.cut or not text.startswith(("{", "[", "```", "<tool_call>")):
+    if reply.calls or reply.cut or not text.startswith(CALL_STARTS):
         return reply
     try:
         found = _tagged(text) if text.startswith("<") else read(text)
@@ -55,7 +56,7 @@ def written_calls(reply: Reply, tools: Container[str]) -> Reply:
         if keys not in ({"name", "arguments"}, {"name", "parameters"}) or str(item["name"]) not in tools:
             return reply
         calls.append(checked_call(None, item["name"], item.get("arguments", item.get("parameters")), cut=False))
-    return msgspec.structs.replace(reply, text="", calls=tuple(calls)) if calls else reply
+    return msgspec.structs.replace(reply, text="", calls=tuple(calls), native=None) if calls else reply
 
 
 def _tagged(text: str) -> list[Any]:

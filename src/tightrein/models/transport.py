@@ -1,24 +1,29 @@
 """The seam below the wire format, and the switch that closes it in tests."""
 
 import os
-from collections.abc import Awaitable
-from typing import Protocol
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, TypeAlias
 
 from ..errors import ProviderError
 
 SWITCH = "TIGHTREIN_NO_REQUESTS"
+Feed: TypeAlias = Callable[[bytes], None]
 
 
 class Transport(Protocol):
-    """Carries a chat-completions request to a server, a model in this process, or a script."""
+    """Carries a request to a server, a model in this process, or a script."""
 
     window: int | None
 
     def prepare(self) -> Awaitable[None] | None:
         """Whatever must be awaited before the first request, such as a download."""
 
-    async def post(self, body: bytes) -> bytes:
-        """Returns the body of a successful reply, or raises `ProviderError`."""
+    async def post(self, body: bytes, feed: Feed | None = None) -> bytes:
+        """Returns the body of a successful reply, or b"" if it was streamed to `feed`. Raises `ProviderError`."""
+
+    async def describe(self) -> dict[str, Any]:
+        """What the server says about itself, where it does."""
+        return {}
 
 
 def refuse_if_switched_off(name: str) -> None:
