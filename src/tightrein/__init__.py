@@ -32,7 +32,9 @@ from .messages import Image
 from .models.model import Model
 from .money import Money, Price, Usage
 from .tools.declare import Tool, tool
+from .tools.mcp import McpServer
 from .tools.ready import hand_off
+from .tools.sandbox import Sandbox
 
 __all__ = [
     "DEFAULT_INSTRUCTIONS",
@@ -49,6 +51,7 @@ __all__ = [
     "HandOff",
     "Image",
     "JournalError",
+    "McpServer",
     "Model",
     "Money",
     "NoOutput",
@@ -60,6 +63,7 @@ __all__ = [
     "RunConflict",
     "RunFailed",
     "RunNotFound",
+    "Sandbox",
     "SessionBusy",
     "Step",
     "TightreinError",
