@@ -124,7 +124,7 @@ def table(runs: list[Run[Any]]) -> Table:
 
 def price_table(models: list[tuple[str, int | None, Price | None]], currency: str) -> Table:
     rows = Table(box=None, pad_edge=False, caption="Per million tokens, now, for a short prompt.")
-    rows.add_column("model", no_wrap=True)
+    rows.add_column("model", overflow="fold")
     for title in ("window", "input", "output", "cached"):
         rows.add_column(title, justify="right", no_wrap=True)
     for name, window, price in models:
