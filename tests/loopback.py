@@ -1,6 +1,7 @@
 """A strict chat-completions server on loopback. It stands in for hosted models, which no test calls."""
 
 import json
+import re
 import sys
 import threading
 import time
@@ -26,6 +27,18 @@ def says(text=None, *calls, finish=None, usage=None, **message):
 
 def calls(name, /, **arguments):
     return says(None, (name, arguments))
+
+
+def delta(finish=None, usage=None, **fields):
+    """A chunk of a stream. `usage` is (input, output)."""
+    counts = {"usage": {"prompt_tokens": usage[0], "completion_tokens": usage[1]}} if usage else {}
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}], **counts}
+
+
+def streams(*chunks):
+    """A streamed reply. A chunk that is a string is sent as it is."""
+    data = (chunk if isinstance(chunk, str) else json.dumps(chunk) for chunk in chunks)
+    return Raw(200, "".join(f"data: {each}\n\n" for each in data).encode(), {"Content-Type": "text/event-stream"})
 
 
 def objection(request):
@@ -61,6 +74,7 @@ class Loopback(ThreadingHTTPServer):
         self.script = script if callable(script) else lambda _, lines=iter(script): next(lines, Raw(400, "no script"))  # noqa: B008
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.headers, self.paths, self.times, self.billed, self.objections = [], [], [], [], [], []
+        self.props = None  # what GET /props answers, as llama-server does
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def model(self, name="test-model", **options):
@@ -83,6 +97,7 @@ class Loopback(ThreadingHTTPServer):
             function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
             id = id[0] if id else f"c{len(request['messages'])}_{position}"
             message.setdefault("tool_calls", []).append({"id": id, "type": "function", "function": function})
+        size -= sum(len(url) - 340 for url in re.findall(r'data:image/[^"]+', json.dumps(request)))  # 85 tokens each
         usage = reply["usage"] or (size // 4, len(json.dumps(message)) // 4)
         if isinstance(usage, tuple):
             usage = {"prompt_tokens": usage[0], "completion_tokens": usage[1]}
@@ -110,7 +125,12 @@ class _Handler(BaseHTTPRequestHandler):
         server.headers.append(self.headers)
         server.paths.append(self.path)
         server.times.append(time.monotonic())
-        response = server.respond(request, size)
+        self.answer(server.respond(request, size))
+
+    def do_GET(self):
+        self.answer(Raw(200, self.server.props) if self.path == "/props" and self.server.props else Raw(404))
+
+    def answer(self, response):
         data = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         self.send_response(response.status)
         for name, value in ({"Content-Length": len(data)} | response.headers).items():

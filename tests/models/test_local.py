@@ -1,9 +1,12 @@
+import asyncio
 import importlib.util
 import os
 
 import pytest
 
-from tightrein import Agent, Budget, Model, RunFailed, tool
+from tightrein import Agent, Budget, Model, ProviderError, RunFailed, tool
+from tightrein.messages import Image, User
+from tightrein.models.prompt import Opening, Prompt
 from tightrein.testing import no_requests
 
 SMALLEST = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -32,6 +35,10 @@ def test_a_real_model_makes_a_call_that_waits_for_approval_and_then_happens_once
 
     cut = Agent(Model(SMALLEST, max_tokens=3)).run("Tell me a long story.")
     assert (cut.status, cut.reason, cut.usage.output_tokens) == ("stopped", "length", 3)
+    prompt, pieces = Prompt(Opening(Model(SMALLEST), "", []), [User("Tell me a long story.")]), []
+    prompt.on_delta = lambda _, piece: pieces.append(piece)
+    reply, usage = asyncio.run(prompt.send(12))
+    assert ("".join(pieces), len(pieces) > 3, usage.output_tokens) == (reply.text, True, 12)
     with pytest.raises(RunFailed) as overflow:
         Agent(Model(SMALLEST)).run("1 " * 9_000)
     assert overflow.value.reason == "overflow"
@@ -42,6 +49,12 @@ def test_a_real_model_makes_a_call_that_waits_for_approval_and_then_happens_once
 def test_a_path_without_a_model_is_named(folder, source, message):
     with pytest.raises(RunFailed, match=message):
         Agent(f"local:{source}").run("hi")
+
+
+def test_images_are_refused_by_name():
+    prompt = Prompt(Opening(Model(SMALLEST), "", []), [User("What is it?", (Image(b"png", "image/png", 1, 1),))])
+    with pytest.raises(ProviderError, match="cannot take images"):
+        asyncio.run(prompt.send(10))
 
 
 def test_the_switch_stops_a_download_too():

@@ -8,6 +8,8 @@ import pytest
 from loopback import says
 
 from tightrein import Agent, Budget, Model, Price, RunFailed, Usage
+from tightrein.models.catalogue import catalogue
+from tightrein.models.providers import HOSTED
 
 COUNTS = {"prompt_tokens": 100, "completion_tokens": 20}
 MONDAY, SATURDAY = 4, 2
@@ -82,6 +84,29 @@ def test_a_price_by_name_agrees_with_the_listing_in_every_tier(name, provider, t
 def test_deepseek_is_half_price_only_if_the_whole_request_is_off_peak(start, seconds, share):
     peak = price("deepseek:deepseek-flash", 1000, at(MONDAY, 2))
     assert price("deepseek:deepseek-flash", 1000, start, seconds).output == peak.output * share > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "tokens", "listed"),
+    [
+        ("qwen-intl:qwen3.7-plus", 256_000, Price(0.4, 1.6, 0.08, 0.5)),
+        ("qwen-intl:qwen3.7-plus", 256_001, Price(1.2, 4.8, 0.24, 1.5)),
+        ("qwen:qwen3.7-plus", 0, Price(0.276, 1.101, 0.0552, 0.345)),
+        pytest.param("qwen:qwen4-max", 9, Price(1.5, 4.5, 0.075, 1.875), id="no mainland price, so Singapore's"),
+        ("qwen4-max", 9, Price(1.5, 4.5, 0.075, 1.875)),
+        ("qwen:qwen9-unheard-of", 9, None),
+        ("glm:glm-5.4", 9, Price(1.4, 4.4, 0.26)),
+        *((f"{server}:gpt-6.2-sol", 9, Price(0, 0)) for server in ("ollama", "vllm", "llama-server")),
+    ],
+)
+def test_prices_that_the_listing_lacks(name, tokens, listed):
+    assert price(name, tokens, at(MONDAY, 2)) == listed
+
+
+def test_the_catalogue_prices_the_default_model_of_every_provider():
+    rows = {name: (window, listed) for name, window, listed in catalogue()}
+    assert [row.name for row in HOSTED if not rows[f"{row.name}:{row.default_model}"][1]] == []
+    assert rows["qwen:qwen4-max"] == (Model("qwen:qwen4-max").known_window, Price(1.5, 4.5, 0.075, 1.875))
 
 
 def test_a_run_on_any_server_is_billed_by_the_name_of_its_model(serve):

@@ -1,7 +1,6 @@
 """Reads chat completions, whole or streamed."""
 
-import json
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -9,25 +8,24 @@ from msgspec import Struct
 from ..errors import ContentFiltered, ContextOverflow, ProviderError
 from ..messages import Reply
 from ..money import Usage
+from .decoding import Count, broke_off, decode
 from .deltas import Thinking
 from .replies import checked_call, split_thinking
 from .wire import OnDelta, StreamFailed
 
-_Count = Annotated[int, msgspec.Meta(ge=0)] | None
-
 
 class _Details(Struct, gc=False):
-    cached_tokens: _Count = None
-    cache_write_tokens: _Count = None
-    cache_creation_input_tokens: _Count = None
-    reasoning_tokens: _Count = None
+    cached_tokens: Count = None
+    cache_write_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    reasoning_tokens: Count = None
 
 
 class _Usage(Struct, gc=False):
-    prompt_tokens: _Count = None
-    completion_tokens: _Count = None
-    total_tokens: _Count = None
-    prompt_cache_hit_tokens: _Count = None
+    prompt_tokens: Count = None
+    completion_tokens: Count = None
+    total_tokens: Count = None
+    prompt_cache_hit_tokens: Count = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
@@ -74,7 +72,8 @@ class _Completion(Struct, gc=False):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Completion).decode
+_DECODER = msgspec.json.Decoder(_Completion)
+_decode = _DECODER.decode
 _NO_FUNCTION = _Function()
 _NO_DETAILS = _Details()
 # Failures that arrive under status 200, as a finish reason.
@@ -93,37 +92,16 @@ class ChatParser:
         self.real_names: dict[str | None, str] = {}  # of tools that were sent under another
 
     def parse(self, body: bytes) -> tuple[Reply, Usage | None]:
-        try:
-            completion = _decode(body)
-        except (ValueError, RecursionError):
-            completion = self.salvage(body)
+        completion = decode(_DECODER, body, self.name)
         if not completion.choices:
-            raise self.broken("is not a chat completion: it has no choices")
+            raise StreamFailed(body)
         choice = completion.choices[0]
         return self.reply(choice.message or _Message(), choice.finish_reason, completion.usage or choice.usage)
-
-    def salvage(self, body: bytes) -> _Completion:
-        """A paid reply is not thrown away for half a character, or for a usage report that cannot be read."""
-        try:
-            whole = json.dumps(json.loads(body.decode(errors="replace")), ensure_ascii=False)
-            fields = json.loads(whole.encode(errors="replace"))
-            if isinstance(fields, list) and fields:
-                fields = fields[0]  # Gemini wraps its errors
-            try:
-                return msgspec.convert(fields, _Completion, strict=False)
-            except msgspec.ValidationError:
-                return msgspec.convert(fields | {"usage": None} if isinstance(fields, dict) else fields, _Completion)
-        except (ValueError, RecursionError) as error:
-            raise self.broken(f"is not a chat completion: {error}") from None
-
-    def broken(self, how: str) -> ProviderError:
-        return ProviderError(f'The reply of "{self.name}" {how}.', status=200, transient=True, billed=True)
 
     def reply(self, said: _Message, finish: str | None, reported: _Usage | None) -> tuple[Reply, Usage | None]:
         usage = _usage(reported)
         if kind := _FAILED.get(finish):
-            ended = f'"{self.name}" broke off its reply, with the finish reason {finish}.'
-            raise kind(ended, status=200, transient=kind is ProviderError, billed=True, usage=usage)
+            raise broke_off(self.name, f"the finish reason is {finish}", usage, kind)
         text, thinking = split_thinking(_text(said.content) or said.refusal or "")
         cut, listed, calls = finish in ("length", "max_tokens"), said.tool_calls or [], []
         for call in listed:
@@ -158,7 +136,9 @@ class ChatReader:
             if data == b"[DONE]":
                 self._finish = self._finish or ("stop" if self._omits_finish else None)
                 return
-            chunk = self._parser.salvage(data)
+            if data.startswith(b"[") and b'"error"' in data:  # Gemini wraps its errors in a list
+                raise StreamFailed(data) from None
+            chunk = decode(_DECODER, data, self._parser.name)
         if chunk.error:
             raise StreamFailed(data)
         if chunk.usage:
@@ -186,6 +166,10 @@ class ChatReader:
             self._usage = choice.usage
         if choice.error:
             raise StreamFailed(msgspec.json.encode(choice.error))
+
+    @property
+    def input_tokens(self) -> int | None:
+        return self._usage.prompt_tokens if self._usage else None
 
     def _keep(self, delta: _Message) -> None:
         for piece in delta.tool_calls or ():
@@ -221,7 +205,7 @@ class ChatReader:
 
     def finish(self) -> tuple[Reply, Usage | None]:
         if not self._finish:
-            raise self._parser.broken("was cut off: its stream ended without a finish reason")
+            raise broke_off(self._parser.name, "the stream ended early", None)
         if self._thinking:
             self._thinking.close()
         said = self._said

@@ -23,7 +23,8 @@ _KINDS: tuple[tuple[type[ProviderError], tuple[int, ...], str, str], ...] = (
     (
         ContentFiltered,
         (),
-        r"content exists risk|data_?inspection_?failed|content_filter|content_policy|invalid_prompt|bio_policy|敏感内容",
+        r"content exists risk|data_?inspection_?failed|content_filter|content_policy|invalid_prompt"
+        r"|bio_policy|敏感内容",
         "The provider's content filter refused it, so sending it again will not help.",
     ),
     (
@@ -31,7 +32,7 @@ _KINDS: tuple[tuple[type[ProviderError], tuple[int, ...], str, str], ...] = (
         (413,),
         r"maximum context length|context_length_exceeded|range of input length|exceeded model token limit"
         r"|token length too long|prompt is too long|exceed_context_size|input token count"
-        r"|exceeds the context window",
+        r"|exceeds the context (window|length)",
         "The request does not fit the model's window. Set Model(..., window=) to its real size, or send less.",
     ),
     (BadKey, (401, 403), r"invalid_api_key|api key not valid", "Check the API key, then resume the run."),

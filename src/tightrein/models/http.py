@@ -1,6 +1,7 @@
 """HTTP to a model's server."""
 
 import asyncio
+import io
 import ipaddress
 import os
 import urllib.request
@@ -18,11 +19,11 @@ from .failures import failure
 from .providers import Provider
 from .sse import Events
 from .transport import Feed, Transport, refuse_if_switched_off
-from .wire import StreamFailed
 
 # The gate sets each request's total deadline. This only tells "never connected", which is free, from "no reply".
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError, ValueError)
+_LARGEST_WRITE = 1 << 20  # a larger request, as with images, goes in pieces, so that other runs get their turn
 _LARGEST_REPLY = 64 << 20
 _LARGEST_STREAM = 256 << 20  # each token comes in an envelope of its own
 
@@ -55,28 +56,31 @@ class Endpoint(Transport):
         refuse_if_switched_off(self._name)
         key = self._key()
         headers = self._headers_with(key)
+        data = io.BytesIO(body) if len(body) > _LARGEST_WRITE else body
         session, status = await _session(), 0
         try:
             # A redirect would carry the prompt to an address that the user did not name.
             async with session.post(
-                self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+                self._url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as response:
                 status = response.status
                 reply = await self._read(response, feed if status == 200 else None)
-        except StreamFailed as failed:
-            error = failure(self._where, 200, failed.body, {}, [key, *self._secrets], self._rules)
-            error.billed = True
         except (aiohttp.ClientError, OSError, ValueError) as caught:
             error = ProviderError(
                 f"The request to {self._where} failed: {describe(caught, [key, *self._secrets])}",
                 transient=not isinstance(caught, ValueError | aiohttp.ClientSSLError),
-                billed=status in (0, 200) and not isinstance(caught, _NEVER_SENT),
+                billed=status == 200 or (status == 0 and not isinstance(caught, _NEVER_SENT)),
             )
         else:
             if reply is None or (status == 200 and self._marker in reply):
                 return reply or b""
             error = failure(self._where, status, reply, response.headers, [key, *self._secrets], self._rules)
         raise error  # outside the handler, so that no chained exception shows the URL
+
+    def broke_off(self, body: bytes) -> ProviderError:
+        error = failure(self._where, 200, body, {}, [self._key(), *self._secrets], self._rules)
+        error.billed = True
+        return error
 
     async def describe(self) -> dict[str, Any]:
         session, headers = await _session(), self._headers_with(self._key())

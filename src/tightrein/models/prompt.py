@@ -11,7 +11,7 @@ from .opening import REQUEST_FRAMING, Mark, Opening
 from .optional import closing_fields, drop_refused
 from .replies import with_ids, written_calls
 from .silent import check_not_truncated, check_tools_shown
-from .wire import OnDelta
+from .wire import OnDelta, Reader, StreamFailed
 
 __all__ = ["Mark", "Opening", "Prompt", "image_tokens"]
 
@@ -20,6 +20,7 @@ _MESSAGE_FRAMING = 8  # tokens that a chat template adds beyond the bytes that w
 
 class Prompt:
     on_delta: OnDelta | None = None  # when it is set, `send` streams
+    _reader: Reader | None = None
 
     def __init__(self, opening: Opening, messages: Iterable[Message] = ()) -> None:
         self._opening, self._model = opening, opening.model
@@ -66,7 +67,13 @@ class Prompt:
     def price(self, input_tokens: int, start: float, end: float) -> Price | None:
         return self._model.price_of(input_tokens, start, end)
 
+    @property
+    def reported_input(self) -> int | None:
+        """The input tokens that the last request's stream had reported when it stopped, if its reader keeps them."""
+        return getattr(self._reader, "input_tokens", None) or None
+
     async def send(self, cap: int) -> tuple[Reply, Usage | None]:
+        self._reader = None
         opening, model, on_delta = self._opening, self._model, self.on_delta
         screen = Screen(on_delta, opening.protocol) if on_delta and opening.protocol else None
         while True:
@@ -75,6 +82,8 @@ class Prompt:
             try:
                 reply, usage = await self._exchange(body, screen.feed if screen else on_delta)
                 break
+            except StreamFailed as failed:
+                raise model.transport.broke_off(failed.body) from None
             except ProviderError as error:
                 # A refusal is free, so the same reservation covers the next request.
                 if not drop_refused(model, error, list(fields)):
@@ -95,7 +104,7 @@ class Prompt:
         wire, transport = self._opening.wire, self._model.transport
         if on_delta is None:
             return wire.parse(await transport.post(body))
-        reader = wire.reader(on_delta)
+        reader = self._reader = wire.reader(on_delta)
         whole = await transport.post(body, reader.feed)
         if not whole:
             return reader.finish()

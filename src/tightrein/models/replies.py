@@ -56,7 +56,7 @@ def written_calls(reply: Reply, tools: Container[str]) -> Reply:
         if keys not in ({"name", "arguments"}, {"name", "parameters"}) or str(item["name"]) not in tools:
             return reply
         calls.append(checked_call(None, item["name"], item.get("arguments", item.get("parameters")), cut=False))
-    return msgspec.structs.replace(reply, text="", calls=tuple(calls), native=None) if calls else reply
+    return msgspec.structs.replace(reply, text="", calls=tuple(calls)) if calls else reply
 
 
 def _tagged(text: str) -> list[Any]:

@@ -28,7 +28,8 @@ def check_not_truncated(name: str, items: Sequence[bytes], usage: Usage) -> None
     # Some versions count only what their prompt cache lacked: next to nothing, or what followed the last reply.
     roles = [message["role"] for message in messages]
     last = max((n for n, role in enumerate(roles) if role in ("assistant", "system")), default=-1)
-    fresh, since = "\n".join(texts[last + 1 :]), "\n".join(texts[max(last, 0) + (roles[last] == "system") :])
+    fresh = "\n".join(texts[last + 1 :])
+    since = texts[last] + fresh if roles[last] == "assistant" else fresh  # a template may rewrite that reply
     if not usage.cached_tokens and (counted <= _FRAMING or _fewest(fresh) <= counted <= _most(since) + _FRAMING):
         return
     raise ContextOverflow(

@@ -115,7 +115,7 @@ class TextMode:
         if isinstance(message, Result):
             return User(f"{self._words.observation}:\n{_fenced(message.text)}", message.images)
         if not isinstance(message, Reply) or message.flaw:
-            return msgspec.structs.replace(message, native=None) if isinstance(message, Reply) else message
+            return message
         written = [
             self._write(thought=message.text, action=call.name, input=msgspec.Raw(call.arguments))
             for call in message.calls

@@ -19,7 +19,14 @@ class Transport(Protocol):
         """Whatever must be awaited before the first request, such as a download."""
 
     async def post(self, body: bytes, feed: Feed | None = None) -> bytes:
-        """Returns the body of a successful reply, or b"" if it was streamed to `feed`. Raises `ProviderError`."""
+        """Returns the body of a successful reply, or b"" if it was streamed to `feed`. Raises `ProviderError`.
+
+        What `feed` raises passes through.
+        """
+
+    def broke_off(self, body: bytes) -> ProviderError:
+        """The error for a failure that was reported inside a reply."""
+        return ProviderError("The model broke off its reply.", transient=True, billed=True)
 
     async def describe(self) -> dict[str, Any]:
         """What the server says about itself, where it does."""
