@@ -105,3 +105,9 @@ def test_a_hand_off_keeps_its_reason_for_the_staff():
     run = agent(call("hand_off", reason="delivered, but disputed")).run("A1004 never came")
     assert (run.status, run.reason) == ("handed_off", "delivered, but disputed")
     assert run.text.endswith("A colleague will take over from here.")
+
+
+def test_a_follow_up_is_about_the_last_order_and_in_the_customers_language():
+    support = agent(FINISH, "It is on its way, in English.")
+    support.run("A1003 到哪了", session="s")
+    assert support.run("?", session="s").text.startswith("订单 A1003 仍在运输中")

@@ -174,6 +174,7 @@ def test_a_failure_and_a_hand_off_have_their_own_exit_codes(app):
 @pytest.mark.parametrize(("how", "code", "status"), [("cancel", 6, "cancelled"), ("ctrl-c", 130, "failed")])
 def test_steps_show_while_the_run_is_live_and_it_can_be_ended(app, how, code, status):
     app([calls("slow")])
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its child
     with open("progress", "w") as progress:
         process = subprocess.Popen(
             [*COMMAND, "run", "app.py:agent", "go", "--id", "t"], stdout=progress, stderr=progress
@@ -241,3 +242,10 @@ def test_bad_usage_is_named_without_a_traceback(app, words, message):
     assert (refused.returncode, server.requests) == (2, [])
     assert message in refused.stderr
     assert "Traceback" not in refused.stderr
+
+
+def test_the_printed_command_run_twice_approves_nothing_new(app):
+    app([calls("pay", to="ann"), calls("pay", to="bo")])
+    printed = cli("run", "app.py:agent", "pay").stderr.splitlines()[-1]
+    codes = [subprocess.run(printed, shell=True, capture_output=True, input=b"").returncode for _ in "12"]
+    assert (codes, ledger()) == ([3, 2], ["ann"])

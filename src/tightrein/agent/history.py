@@ -1,6 +1,7 @@
 """A run's entries as the messages that a model is sent."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ..gate.record import CallState, Record
 from ..gate.run import Run
@@ -36,6 +37,14 @@ def so_far(record: Record, status: str = "") -> Iterator[Message | ModelResult]:
 def ended_turn(run: Run[object]) -> Iterator[Message | ModelResult]:
     """An earlier turn of a session, ending with the text that the user was given."""
     items = list(so_far(run._record, f"{run.status} ({run.reason})" if run.reason != run.status else run.status))
+    # Whatever the provider or the budget would not take must not be sent again with every later turn.
+    reason = run._record.last_reason
+    if reason in ("filter", "overflow", "cost", "tokens") and len(items) == 1:
+        return iter(())
+    if reason in ("filter", "overflow"):
+        for position, item in takewhile(lambda pair: not isinstance(pair[1], Reply), reversed([*enumerate(items)])):
+            if isinstance(item, Result):
+                items[position] = Result(item.call, "This call was answered, but the provider refused its result.")
     last = items[-1]
     if run.status in ("done", "stopped", "handed_off"):
         if isinstance(last, Reply):

@@ -120,7 +120,8 @@ class Loop:
         if step in record.told or str(int(step) + 1) in record.requests:
             return prompt.extend(after_reply(record, step, reply, record.told.get(step)))
         longest = max((len(result.text.encode()) for result in results), default=0)
-        limit = min(EXCERPT_BYTES, max((self._model.known_window or 10**9) // 2, _SMALLEST_EXCERPT), longest)
+        share = (self._model.known_window or 10**9) // 2 // max(len(results), 1)
+        limit = min(EXCERPT_BYTES, max(share, _SMALLEST_EXCERPT), longest)
         mark = prompt.mark()
         while True:
             told = Told(step, note, limit if limit < longest else 0)

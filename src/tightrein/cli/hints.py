@@ -27,8 +27,8 @@ def tell_how_to_continue(store: Store, run: Run[Any]) -> None:
     commands = []
     for pending in run.pending:
         verb, result = ("approve", []) if pending.kind == "approval" else ("resolve", ["RESULT"])
-        step = pending.step if len(run.pending) > 1 else None
-        commands.append(command(verb, store, run.scope, run.id, *result, step=step))
+        # With its step, so that the same line run twice cannot approve a later call.
+        commands.append(command(verb, store, run.scope, run.id, *result, step=pending.step))
     target = [] if run._record.started.target else ["TARGET"]
     field = _BUDGET_FIELDS.get(run.reason or "") if run.status == "stopped" else None
     commands.append(command("resume", store, run.scope, *target, run.id, budget=field and f"{field}=NEW_TOTAL"))

@@ -59,12 +59,12 @@ class Fit(NamedTuple):
 
 
 class Limits:
-    """A budget with its defaults filled in."""
+    """A budget with its defaults filled in. A run that had the default cost keeps it until it is given another."""
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, had_defaults: bool = False) -> None:
         unset = budget.cost is None and budget.tokens is None
         self.needs_price = budget.cost is not None
-        self.cost = _DOLLAR if unset else budget.cost
+        self.cost = _DOLLAR if budget.cost is None and (unset or had_defaults) else budget.cost
         self.tokens = 1_000_000 if unset else budget.tokens
         self.steps = 20 if budget.steps is None else budget.steps
         self.seconds = 600.0 if budget.seconds is None else budget.seconds

@@ -42,7 +42,7 @@ class Gate:
     def open(self, budget: Budget) -> None:
         """Starts the run's clock."""
         self.append(Opened(budget.cost, budget.tokens, budget.steps, budget.seconds))
-        self.limits = Limits(budget)
+        self.limits = Limits(budget, self.record.had_defaults)
         self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
 
     def append(self, entry: Entry) -> None:
@@ -112,7 +112,9 @@ class Gate:
     def preview(self, ended: Ended) -> Run[Any]:
         """The run as it will be once it has ended this way."""
         self.record.ended = ended
-        return Run(self.store, self.row._replace(status=ended.status, owner=None), self.record)
+        run: Run[Any] = Run(self.store, self.row._replace(status=ended.status, owner=None), self.record)
+        run.said = self.said
+        return run
 
     async def close(self, ended: Ended) -> Run[Any]:
         store, lease = self.store, self.lease
@@ -120,7 +122,7 @@ class Gate:
         if lease.failure:
             raise lease.failure
         if lease.lost and (decided := self.last_write):
-            await store.commits.submit(lambda db: store.decide(db, lease.key, decided), synced=True)
+            await store.commits.submit(lambda db: store.finish_late(db, lease.key, decided), synced=True)
         return self.preview(ended) if kept else await load_run(store, self.row.scope, self.row.id)
 
     def _lease_changed(self) -> None:

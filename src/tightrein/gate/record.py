@@ -64,6 +64,8 @@ class Record:
         self.spent: dict[str, int] = {}  # units by currency, unsettled reservations included
         self.tokens = 0
         self.answered = 0
+        self.had_defaults = False  # whether it was once opened with neither a cost nor a token limit
+        self.last_reason = ""  # why it last ended, before any cancellation
         self.seconds = 0.0
         self.last_like: dict[str, CallState] = {}  # by identity, the last call that ran or was rejected
         self.last_of_tool: dict[str, str] = {}  # by tool, the identity that last ran
@@ -92,18 +94,23 @@ class Record:
             self.told[entry.step] = entry
         elif isinstance(entry, Opened):
             self.opened, self.ended, self._clock = entry, None, entry.at
+            self.had_defaults |= entry.cost is None and entry.tokens is None
         elif isinstance(entry, Waited):
             self._clock = entry.at
         elif isinstance(entry, Ended):
             if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
                 self.seconds += max(entry.at - self._clock, 0)
             self.ended = entry
+            self.last_reason = self.last_reason if entry.status == "cancelled" else entry.reason
             if entry.status == "stopped":
                 self.stops.add(self._turn)
         elif isinstance(entry, Started):
             self.started = entry
         else:
-            self._state(entry.step).decided[entry.tries] = entry
+            decided = self._state(entry.step).decided
+            # The first decision wins, but a late success shows that "it did not happen" was wrong.
+            if entry.tries not in decided or decided[entry.tries].verdict == "retried":
+                decided[entry.tries] = entry
             return  # not the owner's entry, so it says nothing of the run's clock
         if self._clock is not None and not self.ended:
             self.seconds += max(entry.at - self._clock, 0)
@@ -118,6 +125,12 @@ class Record:
         """The attempt that brought this step's reply."""
         requests = self.requests.get(step)
         return requests[-1] if requests and requests[-1].result and requests[-1].result.reply else None
+
+    def partial_answer(self) -> str:
+        """The last reply, if it is an answer that the output cap cut short."""
+        request = self.answer(self._turn)
+        reply = request.result.reply if request and request.result else None
+        return reply.text.strip() if reply and reply.cut and not reply.calls and not reply.flaw else ""
 
     def _state(self, step: str) -> CallState:
         return self.calls.get(step) or self.calls.setdefault(step, CallState(step))

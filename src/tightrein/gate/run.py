@@ -65,6 +65,7 @@ class Run(Generic[Out]):
         self.session = row.session
         self.status: Status = row.status
         self.input = record.started.input
+        self.said: tuple[str, ...] = (self.input,)  # for `finish`, the whole session's inputs
         self._ended = record.ended if record.ended and record.ended.status == row.status else None
         self.reason = (self._ended.reason or None) if self._ended else None
 
@@ -83,6 +84,8 @@ class Run(Generic[Out]):
             return "\n".join(map(str, self.pending)) or "Decided, and waiting to be resumed."
         if self._ended and self._ended.text:
             return self._ended.text
+        if self.status == "stopped" and (partial := self._record.partial_answer()):
+            return partial
         why = f" ({self.reason})" if self.reason and self.reason != self.status else ""
         calls = [call for step in self.steps for call in step.calls if call.status not in ("skipped", "repeat")]
         lines = [f"- {c.tool}({to_text(c.arguments)[:200]}): {c.status}. {(c.result or '')[:200]}" for c in calls]

@@ -183,7 +183,9 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
             if last is None:
                 return _close(gate, step, value, "ok", effect.ends)
     # The first function's failure stands: it may have had its effect, whatever a fallback says.
-    return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) else "failed")
+    # A ToolError speaks for its own try alone, and an earlier try of an idempotent call may have landed.
+    retried = call.effect == "idempotent" and (key_of or len(gate.record.calls[step].intents) > 1)
+    return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) and not retried else "failed")
 
 
 class _Overdue(TimeoutError):
@@ -236,7 +238,7 @@ def _leave(gate: Gate, intent: ToolIntent, key: str, attempt: Attempt) -> None:
     def finished(finish: Finish) -> None:
         if not rerun and (decided := _late_decision(intent.step, tries, finish)):
             with contextlib.suppress(JournalError):  # it stays unknown
-                store.database.write(lambda db: store.decide(db, run, decided))
+                store.database.write(lambda db: store.finish_late(db, run, decided))
         _overdue.pop(key, None)
 
     _overdue[key] = attempt

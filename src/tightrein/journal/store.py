@@ -150,6 +150,11 @@ class Store:
         """Records the first decision on a pending, and no other."""
         return self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}")
 
+    def finish_late(self, db: Connection, key: int, decided: Decided) -> None:
+        """Records what a write came to after its owner had stopped waiting. A success is kept even after a decision."""
+        if not self.decide(db, key, decided) and decided.verdict == "resolved":
+            self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}/late")
+
     def _insert(self, db: Connection, key: int, entry: Entry, once: str | None = None) -> bool:
         sql = "INSERT INTO entries (run, once, body) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         return bool(db.execute(sql, (key, once, encode(entry))).rowcount)

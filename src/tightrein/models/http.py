@@ -1,6 +1,7 @@
 """HTTP to a model's server."""
 
 import asyncio
+import io
 import ipaddress
 import os
 import urllib.request
@@ -18,6 +19,7 @@ from .transport import refuse_if_switched_off
 # The gate sets each request's total deadline. This only tells "never connected", which is free, from "no reply".
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError, ValueError)
+_LARGEST_WRITE = 1 << 20  # above it, aiohttp wants a body that it can send in pieces
 _LARGEST_REPLY = 64 << 20
 
 _sessions: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
@@ -44,11 +46,12 @@ class Endpoint:
         refuse_if_switched_off(self._name)
         key = self._key()
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        data = io.BytesIO(body) if len(body) > _LARGEST_WRITE else body
         session, status = await _session(), 0
         try:
             # A redirect would carry the prompt to an address that the user did not name.
             async with session.post(
-                self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+                self._url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as response:
                 status, reply = response.status, bytearray()
                 async for piece in response.content.iter_any():

@@ -1,7 +1,9 @@
 """An agent's tools, and the binding of a model's call to one of them."""
 
+import copy
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
 
@@ -59,13 +61,15 @@ class Toolbox:
 def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
     parameters = declared.parameters
     values = parameters.validate(arguments)
-    shown = msgspec.json.decode(to_text(values))
+    shown = msgspec.json.decode(to_text(_laid_open(values)))
     same = identity(declared.name, values, arguments)
     invocation = Invocation(declared.name, shown, same, declared.effect, parameters.checksum)
 
     def action(rule: Rule, then: Callable[[Any], str] | None = None) -> Action:
         def function(call: Call) -> Any:
-            given = values | dict.fromkeys(parameters.hidden, call)
+            # Copies, so that a rule or a failed try cannot change what was approved and recorded.
+            given = {key: copy.deepcopy(value) if _is_compound(value) else value for key, value in values.items()}
+            given |= dict.fromkeys(parameters.hidden, call)
             if rule.function is not declared.function:
                 given |= declared.fixed  # a rule sees what a partial has fixed, too
             value = rule.function(**(given if rule.names is None else {k: given[k] for k in rule.names if k in given}))
@@ -86,6 +90,23 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
         repeat=declared.repeat,
         ends=declared.ends,
     )
+
+
+def _is_compound(value: object) -> bool:
+    return isinstance(value, dict | list | tuple | set) or hasattr(value, "model_dump") or is_dataclass(value)
+
+
+def _laid_open(value: Any) -> Any:
+    """Every field that the tool will get. A model's own dump can leave out some that an approver must see."""
+    if not _is_compound(value) or isinstance(value, set):
+        return value
+    if isinstance(value, list | tuple):
+        return list(map(_laid_open, value))
+    if getattr(value, "__pydantic_root_model__", False):
+        return _laid_open(value.root)
+    if is_dataclass(value):
+        return {field.name: _laid_open(getattr(value, field.name)) for field in fields(value)}
+    return {key: _laid_open(item) for key, item in (value.items() if isinstance(value, dict) else value)}
 
 
 async def _after(value: Any, then: Callable[[Any], str]) -> str:

@@ -94,17 +94,16 @@ def _make_good(order: shop.Order, remedy: shop.Remedy, call: Call) -> str:
 
 
 @tool(effect="read", ends="done")
-def answer_customer(call: Call) -> str:
+def answer_customer() -> str:
     """Finish: tell the customer where each order stands, or ask for the order id."""
-    return say("answering", in_chinese(call.said))  # `reply` writes the text, in this language
+    return "Answering from the shop's records."  # `reply` writes the text
 
 
 def reply(run: Run[Any]) -> str:
     """One sentence for each order in the ticket, from the shop's records. The model's own words are not used."""
-    calls = [call for step in run.steps for call in step.calls if call.status == "ok" and "order_id" in call.arguments]
-    chinese = in_chinese([run.text, run.input])
-    lines = []
-    for id in order_ids(run.input, *(call.arguments["order_id"] for call in calls)):
+    asked = [str(call.arguments.get("order_id", "")) for step in run.steps for call in step.calls]
+    theirs, chinese, lines = order_ids(*run.said), in_chinese(run.said), []
+    for id in [id for id in order_ids(run.input, *asked) if id in theirs] or theirs[-1:]:
         order = shop.find(run.scope, id)
         kind = "unknown" if order is None else f"just {order.state}" if order.remedy_run == run.id else order.state
         lines.append(say(kind, chinese, order, id=id))

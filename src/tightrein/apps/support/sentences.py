@@ -30,7 +30,6 @@ _SENTENCES = {
         "您的账户下没有订单 {id}，请核对订单号。",
     ),
     "ask": ("If a parcel is missing, what is its order number?", "如果包裹没有收到，请告诉我订单号。"),
-    "answering": ("Answering from the shop's records.", "按店铺记录回复。"),
     "handed off": ("A colleague will take over from here.", "已为您转交人工客服处理。"),
 }
 
