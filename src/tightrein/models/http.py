@@ -1,6 +1,7 @@
 """HTTP to a model's server."""
 
 import asyncio
+import io
 import ipaddress
 import os
 import urllib.request
@@ -23,6 +24,7 @@ from .wire import StreamFailed
 # The gate sets each request's total deadline. This only tells "never connected", which is free, from "no reply".
 _TIMEOUT = aiohttp.ClientTimeout(total=None, connect=15)
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError, ValueError)
+_LARGEST_WRITE = 1 << 20  # above it, aiohttp wants a body that it can send in pieces
 _LARGEST_REPLY = 64 << 20
 _LARGEST_STREAM = 256 << 20  # each token comes in an envelope of its own
 
@@ -55,11 +57,12 @@ class Endpoint(Transport):
         refuse_if_switched_off(self._name)
         key = self._key()
         headers = self._headers_with(key)
+        data = io.BytesIO(body) if len(body) > _LARGEST_WRITE else body
         session, status = await _session(), 0
         try:
             # A redirect would carry the prompt to an address that the user did not name.
             async with session.post(
-                self._url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False
+                self._url, data=data, headers=headers, proxy=self._proxy, allow_redirects=False
             ) as response:
                 status = response.status
                 reply = await self._read(response, feed if status == 200 else None)
