@@ -1,5 +1,6 @@
-"""Each contender takes the server's URL and yields `ask(question) -> answer`, with its agent built once.
+"""Each contender takes the server's URL and yields `ask` and `stream`, with its agent built once.
 
+`ask(question)` returns the answer. `stream(question)` yields its text, chunk by chunk, from the library's own API.
 Imports are inside the functions, so that a process loads only the library that it measures.
 """
 
@@ -8,7 +9,7 @@ import json
 import math
 from contextlib import asynccontextmanager
 
-from task import INSTRUCTIONS, KEY, MODEL, read_page
+from task import INSTRUCTIONS, KEY, MODEL, WIRES, read_page
 
 # Telemetry, tracing and update checks that are switched by the environment.
 QUIET = {
@@ -24,17 +25,24 @@ NO_LIMIT = 1_000_000
 
 
 @asynccontextmanager
-async def tightrein(url):
+async def tightrein(url, wire="chat"):
     from tightrein import Agent, Budget, Model
 
-    model = Model(f"deepseek:{MODEL}", base_url=url, api_key=KEY)
+    model = Model(WIRES[wire], base_url=url, api_key=KEY)
     # With a cost ceiling, a price that cannot be looked up fails the run.
     agent = Agent(model, instructions=INSTRUCTIONS, tools=[read_page], budget=Budget(cost="$10", steps=math.inf))
 
     async def ask(question):
         return (await agent.arun(question)).output
 
-    yield ask
+    async def stream(question):
+        from tightrein.events import Text
+
+        async for event in agent.astream(question):
+            if isinstance(event, Text):
+                yield event.text
+
+    yield ask, stream
 
 
 @asynccontextmanager
@@ -48,7 +56,12 @@ async def agno(url):
     async def ask(question):
         return (await agent.arun(question)).content
 
-    yield ask
+    async def stream(question):
+        async for event in agent.arun(question, stream=True):
+            if event.event == "RunContent":
+                yield event.content
+
+    yield ask, stream
 
 
 @asynccontextmanager
@@ -64,7 +77,12 @@ async def openai_agents(url):
         async def ask(question):
             return (await Runner.run(agent, question, max_turns=NO_LIMIT)).final_output
 
-        yield ask
+        async def stream(question):
+            async for event in Runner.run_streamed(agent, question).stream_events():
+                if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
+                    yield event.data.delta
+
+        yield ask, stream
 
 
 @asynccontextmanager
@@ -81,7 +99,13 @@ async def pydantic_ai(url):
         async def ask(question):
             return (await agent.run(question, usage_limits=UsageLimits(request_limit=None))).output
 
-        yield ask
+        async def stream(question):
+            async with agent.run_stream(question) as result:
+                # By default it joins the chunks of each 100 ms, which the others do not.
+                async for text in result.stream_text(delta=True, debounce_by=None):
+                    yield text
+
+        yield ask, stream
 
 
 @asynccontextmanager
@@ -93,20 +117,26 @@ async def langgraph(url, checkpointer=None):
     graph = create_agent(model, tools=[read_page], system_prompt=INSTRUCTIONS, checkpointer=checkpointer)
     threads = itertools.count()
 
-    async def ask(question):
+    def start(question):
         config = {"recursion_limit": NO_LIMIT, "configurable": {"thread_id": str(next(threads))}}
-        state = await graph.ainvoke({"messages": [{"role": "user", "content": question}]}, config)
-        return state["messages"][-1].content
+        return {"messages": [{"role": "user", "content": question}]}, config
 
-    yield ask
+    async def ask(question):
+        return (await graph.ainvoke(*start(question)))["messages"][-1].content
+
+    async def stream(question):
+        async for chunk, _ in graph.astream(*start(question), stream_mode="messages"):
+            yield chunk.content
+
+    yield ask, stream
 
 
 @asynccontextmanager
 async def langgraph_sqlite(url):
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
-    async with AsyncSqliteSaver.from_conn_string("checkpoints.db") as saver, langgraph(url, saver) as ask:
-        yield ask
+    async with AsyncSqliteSaver.from_conn_string("checkpoints.db") as saver, langgraph(url, saver) as ways:
+        yield ways
 
 
 @asynccontextmanager
@@ -118,9 +148,13 @@ async def bare(url):
     function = {"name": read_page.__name__, "description": read_page.__doc__, "parameters": parameters}
     async with aiohttp.ClientSession(headers={"Authorization": f"Bearer {KEY}"}, raise_for_status=True) as session:
 
-        async def ask(question):
+        def start(question):
             messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": question}]
-            request = {"model": MODEL, "messages": messages, "tools": [{"type": "function", "function": function}]}
+            return {"model": MODEL, "messages": messages, "tools": [{"type": "function", "function": function}]}
+
+        async def ask(question):
+            request = start(question)
+            messages = request["messages"]
             while True:
                 async with session.post(f"{url}/chat/completions", json=request) as response:
                     message = (await response.json())["choices"][0]["message"]
@@ -131,7 +165,14 @@ async def bare(url):
                     result = await read_page(**json.loads(call["function"]["arguments"]))
                     messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
-        yield ask
+        async def stream(question):
+            async with session.post(f"{url}/chat/completions", json=start(question) | {"stream": True}) as response:
+                async for line in response.content:
+                    if line.startswith(b"data: {"):
+                        for choice in json.loads(line[6:])["choices"]:
+                            yield choice["delta"].get("content")
+
+        yield ask, stream
 
 
 PEERS = {

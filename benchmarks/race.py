@@ -47,17 +47,18 @@ def work(name, *options):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def race(names, rounds, seconds):
-    """Each contender's figures, as a list over the rounds for each column."""
+def race(entrants, rounds, seconds):
+    """Takes each entrant's arguments to the worker. Returns its figures, as a list over the rounds for each column."""
+    names = list(entrants)
     print("Starting each contender once, uncounted, to fill the bytecode and file caches.", file=sys.stderr)
     for name in names:
-        work(name, "--measure")
+        work(*entrants[name], "--measure")
     samples = {name: {} for name in names}
     for number in range(rounds):
         # Rounds alternate direction, so that a machine that drifts favours no one.
         for name in reversed(names) if number % 2 else names:
             print(f"Round {number + 1} of {rounds}: {name}", file=sys.stderr)
-            for column, value in work(name, "--seconds", str(seconds)).items():
+            for column, value in work(*entrants[name], "--seconds", str(seconds)).items():
                 samples[name].setdefault(column, []).append(value)
     return samples
 
@@ -107,23 +108,33 @@ def versions():
             yield f"{package} {metadata.version(package)}"
 
 
+def footer(rounds):
+    return (
+        f"Rounds: {rounds}. Each figure is the median, with the range in brackets.\n\n"
+        f"Hardware: {hardware()}.\n\nVersions: {', '.join(versions())}."
+    )
+
+
+def positive(text):
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, metavar="NAME", help=", ".join(CONTENDERS))
-    parser.add_argument("--rounds", type=int, default=5, metavar="N")
+    parser.add_argument("--rounds", type=positive, default=5, metavar="N")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the least CPU time for each measure")
     options = parser.parse_args()
-    if options.rounds < 1:
-        parser.error("--rounds must be 1 or more")
     samples = race(
-        [name for name in CONTENDERS if name in (options.only or CONTENDERS)], options.rounds, options.seconds
+        {name: [name] for name in CONTENDERS if name in (options.only or CONTENDERS)}, options.rounds, options.seconds
     )
     rows = [[name, *(cell(row.get(key), spec) for key, (_, spec) in COLUMNS.items())] for name, row in samples.items()]
     print(table(["Contender", *(title for title, _ in COLUMNS.values())], rows), end="\n\n")
     if "tightrein" in samples:
         print(table(["Target", "Measured", "Result"], targets(samples)), end="\n\n")
-    print(f"Rounds: {options.rounds}. Each figure is the median, with the range in brackets.\n")
-    print(f"Hardware: {hardware()}.\n\nVersions: {', '.join(versions())}.")
+    print(footer(options.rounds))
 
 
 if __name__ == "__main__":

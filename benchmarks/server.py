@@ -1,65 +1,58 @@
-"""A chat-completions server on loopback that plays the model. It prints its port, and ends when stdin closes.
+"""A server on loopback that plays the model. It prints its port, and ends when stdin closes.
 
 It answers only a conversation that holds every page, whole and in order, so a right answer proves the steps.
+Its one argument is the pause between streamed chunks, in milliseconds.
 """
 
 import asyncio
 import json
 import re
 import sys
-import time
 from collections import Counter
+from functools import partial
 
 import task
 from aiohttp import web
+from formats import FORMATS, Said, stream_chat
 
 totals: Counter[str] = Counter()
 
 
-def text_of(message: dict) -> str:
-    content = message["content"]
-    return content if isinstance(content, str) else "".join(part["text"] for part in content)
-
-
-async def complete(request: web.Request) -> web.Response:
+async def complete(wire: str, gap: float, request: web.Request) -> web.StreamResponse:
+    _, read, write = FORMATS[wire]
     body = await request.read()
-    asked = json.loads(body)
-    question = next(text_of(message) for message in asked["messages"] if message["role"] == "user")
-    results = [text_of(message) for message in asked["messages"] if message["role"] == "tool"]
-    log, pages = map(int, re.findall(r"\d+", question))
-    if asked["model"] != task.MODEL or asked.get("stream") or len(asked.get("tools", ())) != 1:
-        raise web.HTTPBadRequest(text=f"Expected {task.MODEL}, one tool and no streaming.")
-    if len(results) < pages:
-        said = json.dumps({"log": log, "page": len(results) + 1})
-        function = {"name": task.read_page.__name__, "arguments": said}
-        call = {"id": f"call_{log:012}_{len(results):011}", "type": "function", "function": function}
-        message, finish = {"content": "", "tool_calls": [call]}, "tool_calls"
-    elif results == [task.page_text(log, page) for page in range(1, pages + 1)]:
-        said = task.answer(log, pages + 1)
-        message, finish = {"content": said}, "stop"
+    asked, model = json.loads(body), task.WIRES[wire].partition(":")[2]
+    question, results = read(asked)
+    log, count = map(int, re.findall(r"\d+", question))
+    streamed = question == task.recital(log, count)
+    if asked["model"] != model or bool(asked.get("stream")) != streamed or len(asked.get("tools", ())) != 1:
+        raise web.HTTPBadRequest(text=f"Expected {model}, one tool, and streaming only for a recital.")
+    # Four bytes a token, and all but the newest exchange served from the provider's cache, in blocks of 64.
+    prompt = len(body) // 4
+    reply = partial(Said, f"{log:012}_{len(results):011}", model, input=prompt, cached=max(prompt - 320, 0) // 64 * 64)
+    if streamed:
+        totals.update(streams=1, chunks=count)
+        return await trickle(request, stream_chat(reply("", None, output=count), task.pieces(log, count)), gap)
+    if len(results) < count:
+        text, arguments = "", {"log": log, "page": len(results) + 1}
+    elif results == [task.page_text(log, page) for page in range(1, count + 1)]:
+        text, arguments = task.answer(log, count + 1), None
     else:
         raise web.HTTPBadRequest(text=f"The pages of log {log} did not all come back whole and in order.")
-    totals.update(steps=1, text=len(said) + len(results[-1] if results else question))
-    # Four bytes a token, and all but the newest exchange served from the provider's cache, in blocks of 64.
-    prompt, completion = len(body) // 4, len(said) // 4 + 20
-    cached = max(prompt - 320, 0) // 64 * 64
-    return web.json_response(
-        {
-            "id": f"chatcmpl-{log}-{len(results)}",
-            "object": "chat.completion",
-            "created": int(time.time()),
-            "model": task.MODEL,
-            "choices": [{"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}],
-            "usage": {
-                "prompt_tokens": prompt,
-                "completion_tokens": completion,
-                "total_tokens": prompt + completion,
-                "prompt_tokens_details": {"cached_tokens": cached},
-                "prompt_cache_hit_tokens": cached,
-                "prompt_cache_miss_tokens": prompt - cached,
-            },
-        }
-    )
+    size = len(text or json.dumps(arguments))
+    totals.update(steps=1, text=size + len(results[-1] if results else question))
+    return web.json_response(write(reply(text, arguments, output=size // 4 + 20)))
+
+
+async def trickle(request: web.Request, events, gap: float) -> web.StreamResponse:
+    """Each event is a write of its own. Without the pause, a client would find many in one read."""
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for event in events:
+        await asyncio.sleep(gap)
+        await response.write(event.encode())
+    await response.write_eof()
+    return response
 
 
 async def report(request: web.Request) -> web.Response:
@@ -67,9 +60,10 @@ async def report(request: web.Request) -> web.Response:
     return web.json_response(totals)
 
 
-async def serve() -> None:
+async def serve(gap: float) -> None:
     app = web.Application()
-    app.add_routes([web.post("/v1/chat/completions", complete), web.get("/totals", report)])
+    app.add_routes([web.post(path, partial(complete, wire, gap)) for wire, (path, _, _) in FORMATS.items()])
+    app.add_routes([web.get("/totals", report)])
     runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
@@ -79,4 +73,4 @@ async def serve() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(serve())
+    asyncio.run(serve(float(sys.argv[1]) / 1000))

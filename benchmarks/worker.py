@@ -2,6 +2,7 @@
 
     python benchmarks/worker.py tightrein
     python -m cProfile -s tottime benchmarks/worker.py tightrein --measure long --seconds 5
+    python -m cProfile -s tottime benchmarks/worker.py tightrein --streams 5
 
 cProfile sees only the main thread. The figures count every thread.
 """
@@ -27,6 +28,7 @@ HERE = Path(__file__).resolve().parent
 LOOPBACK = "127.0.0.1"
 SHAPES = {"short": (10, 10), "long": (100, 3)}  # steps in a run, and runs at a time
 SECONDS = 1.5
+CHUNKS, WARM_CHUNKS, GAP = 1_000, 50, 1.0
 
 
 class Runs:
@@ -51,8 +53,8 @@ class Runs:
         self.steps += steps
 
 
-async def measure(name, port, shapes, seconds):
-    async with CONTENDERS[name](f"http://{LOOPBACK}:{port}/v1") as ask:
+async def measure(contender, port, shapes, seconds):
+    async with contender as (ask, _):
         runs = Runs(ask)
         await runs.batch(steps=2, together=1)
         figures = {"start": time.process_time()}
@@ -67,6 +69,25 @@ async def measure(name, port, shapes, seconds):
     if stored := stored_bytes():
         figures["journal"] = stored / totals["text"]
     return figures | {"steps": runs.steps}
+
+
+async def measure_stream(contender, port, chunks, streams):
+    async with contender as (_, stream):
+        await us_per_chunk(stream, 0, WARM_CHUNKS)
+        figures = [await us_per_chunk(stream, log, chunks) for log in range(1, streams + 1)]
+    if (totals := server_totals(port)) != {"streams": streams + 1, "chunks": streams * chunks + WARM_CHUNKS}:
+        raise RuntimeError(f"The server sent {totals}, not {streams} streams of {chunks} chunks and the warm-up.")
+    return {"chunk": figures}
+
+
+async def us_per_chunk(stream, log, chunks):
+    """The CPU of a whole streamed run, shared out over its chunks."""
+    start = time.process_time()
+    received = [text async for text in stream(task.recital(log, chunks)) if text]
+    used = time.process_time() - start
+    if received != task.pieces(log, chunks):
+        raise RuntimeError(f"Stream {log} did not come as its {chunks} chunks, but as {len(received)}: {received[:9]}")
+    return used * 1e6 / chunks
 
 
 def peak_megabytes():
@@ -97,8 +118,8 @@ def stored_bytes():
 
 
 @contextlib.contextmanager
-def server():
-    command = [sys.executable, HERE / "server.py"]
+def server(gap):
+    command = [sys.executable, HERE / "server.py", str(gap)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
         yield int(process.stdout.readline())
 
@@ -130,11 +151,26 @@ def main():
     parser.add_argument("name", choices=CONTENDERS)
     parser.add_argument("--measure", nargs="*", choices=SHAPES, default=list(SHAPES), help="none: stop at one answer")
     parser.add_argument("--seconds", type=float, default=SECONDS, help="the least CPU time for each measure")
+    parser.add_argument("--wire", choices=task.WIRES, help="for tightrein only")
+    parser.add_argument("--streams", type=int, default=0, help="measure this many streamed runs, not the tool loop")
+    parser.add_argument("--chunks", type=int, default=CHUNKS, help="in each streamed run")
+    parser.add_argument("--gap", type=float, default=GAP, help="milliseconds between chunks")
     options = parser.parse_args()
+    if options.wire and options.name != "tightrein":
+        parser.error("--wire is for tightrein only")
     # Not the system's temporary folder, which may be in memory.
     (scratch := HERE / ".scratch").mkdir(exist_ok=True)
-    with offline(), server() as port, tempfile.TemporaryDirectory(dir=scratch) as folder, contextlib.chdir(folder):
-        figures = asyncio.run(measure(options.name, port, options.measure, options.seconds))
+    with (
+        offline(),
+        server(options.gap) as port,
+        tempfile.TemporaryDirectory(dir=scratch) as folder,
+        contextlib.chdir(folder),
+    ):
+        contender = CONTENDERS[options.name](f"http://{LOOPBACK}:{port}/v1", *filter(None, [options.wire]))
+        if options.streams:
+            figures = asyncio.run(measure_stream(contender, port, options.chunks, options.streams))
+        else:
+            figures = asyncio.run(measure(contender, port, options.measure, options.seconds))
     print(json.dumps(figures))
 
 
