@@ -37,6 +37,10 @@ class ModelCall(Protocol):
     def cap(self) -> int:
         """The output cap that the call would have if money were no object."""
 
+    @property
+    def reported_input(self) -> int | None:
+        """The input tokens that the last request's stream had reported when it stopped."""
+
     def price(self, input_tokens: int, start: float, end: float) -> Price | None:
         """The dearest price that applies to a request of that size between those times."""
 
@@ -95,7 +99,7 @@ async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderErr
     try:
         reply, usage = await gate.within(call.timeout, call.send(intent.usage.output_tokens))
     except Halt as halt:
-        gate.append(ModelResult(intent.step, intent.usage, intent.cost, error=f"Cut short: {halt.reason}."))
+        gate.append(ModelResult(intent.step, *_bill(call, intent, None), error=f"Cut short: {halt.reason}."))
         raise
     except TimeoutError:
         late = f'"{call.name}" gave no reply within {call.timeout:g} s. Model(..., timeout=) sets that deadline.'
@@ -112,7 +116,10 @@ async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderErr
 
 def _bill(call: ModelCall, intent: ModelIntent, usage: Usage | None) -> tuple[Usage, Money | None]:
     if usage is None:
-        return intent.usage, intent.cost
+        if not (input := call.reported_input):
+            return intent.usage, intent.cost
+        # The provider may have written on, unseen, so the output stays at its cap.
+        return _worst_case(input, intent.usage.output_tokens, call.price(input, intent.at, time.time()))
     if usage.total_tokens > intent.usage.total_tokens:
         log.warning(
             '"%s" billed %d tokens where %d were reserved: it ignores the output cap, or adds hidden input.',

@@ -189,6 +189,11 @@ class _Reader:
         self._usage = _Usage()
         self._stop: str | None = None
 
+    @property
+    def input_tokens(self) -> int | None:
+        usage = _usage(msgspec.structs.replace(self._usage, output_tokens=0))
+        return usage.input_tokens if usage else None
+
     def feed(self, data: bytes) -> None:
         try:
             event = _EVENT.decode(data)

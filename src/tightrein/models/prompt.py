@@ -69,8 +69,8 @@ class Prompt:
 
     @property
     def reported_input(self) -> int | None:
-        """The input tokens that the last request's stream had reported when it stopped, if its reader keeps them."""
-        return getattr(self._reader, "input_tokens", None) or None
+        """The input tokens that the last request's stream had reported when it stopped."""
+        return self._reader.input_tokens if self._reader else None
 
     async def send(self, cap: int) -> tuple[Reply, Usage | None]:
         self._reader = None

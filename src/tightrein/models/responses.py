@@ -178,6 +178,8 @@ class ResponsesWire:
 
 
 class _Reader:
+    input_tokens = None  # usage comes only with the last event
+
     def __init__(self, wire: ResponsesWire, on_delta: OnDelta) -> None:
         self._wire, self._on_delta = wire, on_delta
         self._done: dict[int, _Item] = {}

@@ -12,6 +12,10 @@ OnDelta: TypeAlias = Callable[[Literal["text", "reasoning"], str], None]
 class Reader(Protocol):
     """Puts one streamed reply together."""
 
+    @property
+    def input_tokens(self) -> int | None:
+        """The input that the stream has reported so far."""
+
     def feed(self, data: bytes) -> None:
         """Takes the data of one server-sent event. Raises `StreamFailed` on an error event."""
 
