@@ -4,9 +4,10 @@ import sys
 import tightrein
 from tightrein import errors, testing
 
-VALUES = "Agent Budget Call DEFAULT_INSTRUCTIONS Model Money Pending Price Run Step Tool ToolStep Usage hand_off tool"
+VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Step Tool
+    ToolStep Usage events hand_off image tool"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
-    ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError"""
+    ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff"""
 
 
 def test_the_public_names_are_these():
@@ -22,5 +23,5 @@ def test_every_error_is_public_and_under_one_root():
 
 def test_importing_the_package_loads_nothing_heavy_and_writes_nothing(folder):
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, tightrein; print(*sys.modules)"], text=True)
-    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs"}
+    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs", "mcp", "PIL"}
     assert heavy & set(loaded.split()) == set() and list(folder.iterdir()) == []

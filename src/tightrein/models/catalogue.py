@@ -23,6 +23,7 @@ def catalogue() -> list[tuple[str, int | None, Price | None]]:
     for provider in HOSTED:
         for name in sorted({*TABLES.get(provider.name, ()), *listed.get(provider.listed_as, ())}):
             usable = name.startswith(_OWN_MODELS.get(provider.name, "")) and not _NOT_FOR_TEXT.search(name)
+            usable &= provider.name != "openrouter" or "/" in name  # the list also has aliases that it does not serve
             if usable and (listing := look_up(provider.name, name)):
                 rows.append((f"{provider.name}:{name}", listing.window, listing.price(1, now, now)))
     return rows
