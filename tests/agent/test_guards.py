@@ -76,3 +76,9 @@ def test_a_result_cannot_add_a_tool_approve_a_call_or_raise_the_budget(tool_mode
     assert [each.status for step in run.steps for each in step.calls] == ["ok", "error", "waiting"]
     run.pending[0].reject("no")
     assert (agent.resume(run.id).reason, paid) == ("steps", [])
+
+
+@pytest.mark.parametrize("finish", [None, lambda _: "Filed."])
+def test_the_strings_of_a_typed_answer_are_guarded(finish):
+    model, guard = ScriptedModel([r'{"value": ["a\nsecret"]}']), lambda text: "secret" not in text.split()
+    assert Agent(model, output=list[str], finish=finish, output_guards=[guard]).run("hi").reason == "guard"

@@ -7,9 +7,9 @@ import sqlite3
 
 import PIL.Image
 import pytest
-from loopback import calls
+from loopback import Raw, calls
 
-from tightrein import Agent, Budget, ConfigError, RunConflict, image, tool
+from tightrein import Agent, Budget, ConfigError, RunConflict, RunFailed, image, tool
 
 
 def png(seed, side=300):
@@ -56,3 +56,11 @@ def test_an_image_counts_in_the_reservation_by_its_size_and_not_its_bytes(serve)
 def test_what_is_not_a_usable_picture_is_named(source, message):
     with pytest.raises(ConfigError, match=message):
         image(source)
+
+
+def test_a_picture_that_the_model_refused_does_not_break_the_session(serve):
+    refusal = Raw(400, {"error": {"message": "unknown variant `image_url`"}})
+    agent = Agent(serve(lambda request: refusal if "image_url" in str(request) else "Fine.").model())
+    with pytest.raises(RunFailed, match="image_url"):
+        agent.run(["Look.", image(png(1, side=8))], session="s")
+    assert agent.run("Never mind.", session="s").output == "Fine."

@@ -46,6 +46,8 @@ REFUND = Refund(order="A1", amount=5)
         (Literal["yes", "no"], '{"value": "no"}', "no"),
         (Literal["是", "否"], "是。", "是"),
         (int, "42", 42),
+        (float, ".5", 0.5),
+        (list[int], "Per the report [1], the ids are: [4, 5]", [4, 5]),
     ],
 )
 def test_an_answer_is_found_and_repaired_by_rule_with_no_second_call(kind, written, value):
@@ -72,6 +74,26 @@ def test_a_wrong_answer_is_asked_for_once_more_and_then_stops_the_run(kind, writ
     with pytest.raises(NoOutput, match="output"):
         run.output  # noqa: B018
     assert agent.resume(run.id).output in (REFUND, 7)
+
+
+class Filter(BaseModel):
+    city: str | None = None
+
+
+@pytest.mark.parametrize(
+    ("kind", "written"),
+    [
+        (Refund, f'Draft: {GOOD}. Sorry, it is {{"order": "A1", "amount": -1}}'),
+        (Refund, f'Draft {GOOD} final {{"order": "A1", "amount": 59'),
+        (Refund, f"<thinking>maybe {GOOD}"),
+        (list[int], "No order matches, see [2]."),
+        (list[str], "- [ ] milk\n- [ ] eggs"),
+        (Refund | str, '{"value": {"order": "A1", "amount": 59'),
+        (Filter, '{"properties": {"city": "Paris"}}'),
+    ],
+)
+def test_a_draft_a_citation_or_a_fragment_is_not_taken_for_the_answer(kind, written):
+    assert Agent(ScriptedModel([written] * 2), output=kind).run("go").reason == "output"
 
 
 def test_both_attempts_are_charged(serve):

@@ -91,3 +91,16 @@ def test_the_results_of_one_reply_share_the_window():
     model = ScriptedModel([[call("page", n=n) for n in range(10)], "ok"], window=8192)
     Agent(model, tools=[tool(lambda n: "x" * 20_000, name="page", effect="read")]).run("go")
     assert 3000 < sum(len(each["content"]) for each in model.requests[1]["messages"] if each["role"] == "tool") < 8192
+
+
+def test_an_id_that_a_server_gives_twice_is_recorded_as_two(serve):
+    server = serve([says(None, ("page", {"n": n}, "call_0")) for n in (1, 2)] + ["ok"])
+    Agent(server.model(), tools=[tool(lambda n: n, name="page")]).run("go")
+    assert len({each["tool_call_id"] for each in server.requests[-1]["messages"] if each["role"] == "tool"}) == 2
+
+
+def test_a_rewritten_answer_does_not_carry_its_reasoning_to_another_model(serve):
+    server = serve([says("Hi", reasoning_content="private"), "ok"])
+    Agent(server.model("deepseek:deepseek-flash"), finish=lambda run: f"{run.text}!").run("hi", session="s")
+    Agent(server.model("kimi:kimi-k3")).run("again", session="s")
+    assert ("Hi!" in str(server.requests[1]), "private" in str(server.requests[1])) == (True, False)

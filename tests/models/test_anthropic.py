@@ -122,7 +122,7 @@ def test_one_message_holds_a_replys_results_and_no_text_is_blank():
 
 
 def test_another_models_ids_become_acceptable_and_distinct():
-    calls = [ToolCall(id, "a.b", "{}") for id in ("functions.find:0", "functions.find.0", "x" * 99, "0", "0", "0")]
+    calls = [ToolCall(id, "a.b", "{}") for id in ("functions.find:0", "functions.find.0", "x" * 99, "0")]
     history = [message for made in calls for message in (Reply(calls=(made,)), Result(made, "Found"))]
     turns = contents(*history[:-1]) + contents(history[-1])
     ids = [blocks[0]["id"] for blocks in turns[::2]]

@@ -156,3 +156,10 @@ def test_a_server_that_refuses_the_schema_is_not_sent_it_again(run, ran):
     refusal = Raw(400, {"error": {"message": "This response_format type is unavailable now"}})
     done, server = run(lambda request: refusal if "response_format" in request else next(lines))
     assert (done.output, ran, len(server.requests), done.usage.requests) == ("17", ["K7"], 3, 2)
+
+
+@pytest.mark.parametrize(
+    "text", ['{"action":"refund"}', "Action: restart it.\nThen wait.", "行动：先重启。", "Thought: fine"]
+)
+def test_without_tools_an_answer_may_begin_like_the_protocol(serve, text):
+    assert Agent(serve([text]).model(tool_mode="text")).run("q").output == text

@@ -1,6 +1,6 @@
 """The user's own code around a run: guards, the answer's validator, and `finish`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from ..gate.attempt import Attempt, Finish
 from ..gate.gate import Gate
 from ..gate.run import Run
 from ..journal.entries import Ended
-from ..jsontext import to_text
+from ..jsontext import read, to_text
 from ..masking import describe, mask
 from ..tools.declare import is_async
 from .output import Output
@@ -63,12 +63,24 @@ class Checks:
             _fail_on("finish=", error)
             ended = replace(ended, text=to_text(text)) if text else ended
         if self.output_guards:
-            return await _guard(gate, self.output_guards, gate.preview(ended).text) or ended
+            # A typed answer's strings too, since JSON escapes can hide a word and `finish` can hide them all.
+            strings = "\n".join(_strings(read(ended.output))) if ended.output else ""
+            for text in filter(None, dict.fromkeys([gate.preview(ended).text, strings])):
+                if refused := await _guard(gate, self.output_guards, text):
+                    return refused
         return ended
 
     def typed(self, run: Run[Any]) -> Run[Any]:
         run._parse = self.output.value if self.output else None
         return run
+
+
+def _strings(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from _strings(list(item) if isinstance(item, tuple) else item)
+    else:
+        yield to_text(value)
 
 
 async def _guard(gate: Gate, guards: Sequence[Guard], text: str) -> Ended | None:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from ..gate.record import CallState, Record
 from ..gate.run import Run
 from ..journal.entries import ModelResult, Told, ToolResult
@@ -46,15 +48,16 @@ def ended_turn(run: Run[object]) -> Iterator[Message | ModelResult]:
     reason = run._record.last_reason
     if reason in ("filter", "overflow", "cost", "tokens") and len(items) == 1:
         return iter(())
-    if reason in ("filter", "overflow"):
-        for position, item in takewhile(lambda pair: not isinstance(pair[1], Reply), reversed([*enumerate(items)])):
-            if isinstance(item, Result):
-                items[position] = Result(item.call, "This call was answered, but the provider refused its result.")
+    for position, item in takewhile(lambda pair: not isinstance(pair[1], Reply), reversed([*enumerate(items)])):
+        if isinstance(item, Result) and reason in ("filter", "overflow"):
+            items[position] = Result(item.call, "This call was answered, but the provider refused its result.")
+        elif isinstance(item, Result | User) and item.images and reason == "provider":
+            items[position] = replace(item, text=f"{item.text}\n(The images could not be sent.)", images=())
     last = items[-1]
     if run.status in ("done", "stopped", "handed_off"):
         if isinstance(last, Reply):
             as_written = last.text.strip() == run.text or (run._ended and run._ended.output)
-            items[-1] = last if as_written else Reply(run.text, reasoning=last.reasoning)
+            items[-1] = last if as_written else Reply(run.text, reasoning=last.reasoning, origin=last.origin)
         else:
             items.append(Reply(run.text))
     return iter(items)

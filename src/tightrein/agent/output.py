@@ -10,7 +10,7 @@ from ..jsontext import read, to_text
 from ..tools.schemas import coerce, misfits, tidy
 
 _THINKING = re.compile(r"\A.*</(?:think|thinking|reasoning)>", re.DOTALL)
-_FENCED = re.compile(r"```[a-zA-Z]*+(.*?)```", re.DOTALL)
+_STILL_THINKING = re.compile(r"<(?:think|thinking|reasoning)>")
 _BRACKET = re.compile(r'[{\[｛［}\]｝］"]')
 _STRING_END = re.compile(r'(?:[^"\\]|\\.)*+"', re.DOTALL)
 
@@ -37,37 +37,34 @@ class Output:
 
     def find(self, text: str) -> str:
         """The answer's JSON. Raises ValueError, in words for the model, unless the text holds exactly one."""
-        found: list[str] = []
-        problems: list[str] = []
-        for candidate in self._candidates(text):
-            try:
-                json = self._checked(candidate)
-            except ValueError as error:
-                problems.append(str(error))
-            else:
-                found += [json] * (json not in found)
-        if len(found) == 1:
-            return found[0]
-        raise ValueError("It holds several answers" if found else problems[-1] if problems else "It is not JSON")
+        # Every candidate must fit, or a draft could win over a final answer that is wrong.
+        found = {self._checked(candidate) for candidate in self._candidates(text)}
+        if len(found) != 1:
+            raise ValueError("It holds several answers" if found else "It is not JSON")
+        return found.pop()
 
     def _candidates(self, text: str) -> list[Any]:
         for whole in (text, text := _THINKING.sub("", text).strip()):
             with contextlib.suppress(ValueError):
                 return [read(whole)]
-        for parts in (_FENCED.findall(text), _spans(text)):
-            values = []
-            for part in parts:
-                with contextlib.suppress(ValueError):
-                    values.append(read(part))
-            if values:
-                return values
-        return [text.strip("*`.。 \n")] if self._wrapped else []  # a literal, written bare
+        if _STILL_THINKING.search(text):
+            return []
+        if parts := list(_spans(text)):
+            try:
+                return [read(part) for part in parts]
+            except ValueError as error:
+                raise ValueError(f"It is not JSON ({error})") from None
+        bare = self._wrapped and not _BRACKET.search(text.replace('"', ""))
+        return [text.lstrip("*` \n").rstrip("*`.。 \n")] if bare else []  # a literal or a number
 
     def _checked(self, candidate: Any) -> str:
         import pydantic
 
         if self._wrapped and isinstance(candidate, dict) and list(candidate) == ["value"]:
             candidate = candidate["value"]
+        fields = self._own.get("properties")
+        if fields and isinstance(candidate, dict) and candidate and not candidate.keys() & fields.keys():
+            raise ValueError(f"It has none of the fields {', '.join(fields)}")
         # An extra field in an answer does no harm, and is not worth a second call.
         errors = [each for each in misfits(candidate, self._own, self._own) if "boolean" in each[1]]
         for value in () if errors else (candidate, coerce(candidate, self._own)):
@@ -81,15 +78,18 @@ class Output:
 
 
 def _spans(text: str) -> Iterator[str]:
-    """The outermost bracketed parts. Nothing inside an unclosed one counts: it is part of a cut answer."""
+    """The outermost objects, and the lists that are set apart: "[2]" inside a sentence is a citation."""
     depth = start = position = 0
     while match := _BRACKET.search(text, position):
         position = match.end()
         if match[0] == '"':
-            if depth and not (end := _STRING_END.match(text, position)):
-                return
-            position = end.end() if depth and end else position
+            end = _STRING_END.match(text, position) if depth else match
+            position = end.end() if end else len(text)
         elif match[0] in "{[｛［":
             start, depth = start if depth else match.start(), depth + 1
         elif depth and not (depth := depth - 1):
-            yield text[start:position]
+            before = text[max(start - 20, 0) : start].rstrip(" \t")
+            if text[start] in "{｛" or not before or before.endswith(("\n", ":", "：", "```", "```json")):
+                yield text[start:position]
+    if depth:
+        raise ValueError("It is not JSON: a bracket is never closed")

@@ -25,6 +25,7 @@ class Prompt:
     def __init__(self, opening: Opening, messages: Iterable[Message] = ()) -> None:
         self._opening, self._model = opening, opening.model
         self._messages = list(opening.messages)
+        self._ids: set[str] = set()
         _, self.digest, self.input_bound = opening.mark
         self.name, self.retries = self._model.name, self._model.retries
         self.timeout = self._model.timeout or self._model.provider.timeout
@@ -39,7 +40,10 @@ class Prompt:
             self.digest = zlib.crc32(encoded, self.digest)
             self.input_bound += len(encoded) + _MESSAGE_FRAMING  # no token is shorter than a byte
         for message in batch:
-            for image in () if isinstance(message, Reply) else message.images:
+            if isinstance(message, Reply):
+                self._ids.update(call.id for call in message.calls)
+                continue
+            for image in message.images:
                 in_base64 = (len(image.data) + 2) // 3 * 4
                 self.input_bound += image_tokens(image) * self._model.provider.image_scale - in_base64
 
@@ -98,7 +102,7 @@ class Prompt:
             reply = written_calls(reply, opening.tools)
         if screen:
             screen.close(reply, text_mode=opening.text_mode is not None)
-        return with_ids(reply, len(self._messages)), usage
+        return with_ids(reply, len(self._messages), self._ids), usage
 
     async def _exchange(self, body: bytes, on_delta: OnDelta | None) -> tuple[Reply, Usage | None]:
         wire, transport = self._opening.wire, self._model.transport

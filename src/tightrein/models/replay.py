@@ -6,14 +6,10 @@ nor the calls, and it is made of lists and scalars, which come back from the jou
 
 import re
 import zlib
-from collections import Counter
-from collections.abc import Sequence
 from hashlib import blake2s
 from typing import Any, TypeAlias
 
-from msgspec.structs import replace
-
-from ..messages import Message, Reply, Result
+from ..messages import Reply
 
 SEALED, TEXT, CALL = "sealed", "text", "call"
 # [SEALED, the item as JSON], [TEXT, its length, *labels] or [CALL, *labels]
@@ -60,22 +56,3 @@ def accepted(word: str) -> str:
     if _ACCEPTED(word):
         return word
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', word[:47])}_{blake2s(word.encode(), digest_size=8).hexdigest()}"
-
-
-def with_distinct_ids(messages: Sequence[Message]) -> Sequence[Message]:
-    """Some servers count their calls from zero in each reply, and these providers refuse an id that comes twice."""
-    ids = [call.id for message in messages if isinstance(message, Reply) for call in message.calls]
-    if len(ids) < 2 or len(set(ids)) == len(ids):
-        return messages
-    left, names = Counter(ids), dict[str, str]()
-    renamed: list[Message] = []
-    for message in messages:
-        if isinstance(message, Reply):
-            left.subtract(call.id for call in message.calls)
-            # The last use keeps its id, as its result may be encoded later.
-            names = {call.id: f"{call.id}-{left[call.id]}" if left[call.id] else call.id for call in message.calls}
-            message = replace(message, calls=tuple(replace(call, id=names[call.id]) for call in message.calls))
-        elif isinstance(message, Result):
-            message = replace(message, call=replace(message.call, id=names.get(message.call.id, message.call.id)))
-        renamed.append(message)
-    return renamed

@@ -1,7 +1,7 @@
 """Makes sense of what a model wrote, whatever wire it came over."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Set
 from typing import Any
 
 import msgspec
@@ -66,10 +66,10 @@ def _tagged(text: str) -> list[Any]:
     return [read(part.removeprefix("<tool_call>")) for part in parts]
 
 
-def with_ids(reply: Reply, turn: int) -> Reply:
-    """Gives each call an id of its own, where the server gave none or the same one twice."""
+def with_ids(reply: Reply, turn: int, used: Set[str]) -> Reply:
+    """Gives each call an id of its own, where the server gave none or one that the conversation already has."""
     ids = {call.id for call in reply.calls}
-    if "" not in ids and len(ids) == len(reply.calls):
+    if "" not in ids and len(ids) == len(reply.calls) and ids.isdisjoint(used):
         return reply
     calls = (msgspec.structs.replace(call, id=f"call_{turn}_{n}") for n, call in enumerate(reply.calls, 1))
     return msgspec.structs.replace(reply, calls=tuple(calls))

@@ -13,7 +13,7 @@ from ..messages import Image, Message, Reply, Result, ToolSpec
 from ..money import Usage
 from .decoding import Count, broke_off, decode
 from .providers import Provider
-from .replay import CALL, SEALED, TEXT, Part, accepted, layout, native, with_distinct_ids
+from .replay import CALL, SEALED, TEXT, Part, accepted, layout, native
 from .replies import checked_call
 from .strict import Subset, fitted
 from .wire import OnDelta, Reader, StreamFailed
@@ -118,7 +118,7 @@ class ResponsesWire:
 
     def encode(self, messages: Sequence[Message]) -> list[bytes]:
         items = []
-        for message in with_distinct_ids(messages):
+        for message in messages:
             if isinstance(message, Reply):
                 items += [_replayed(*item) for item in layout(message, self._origin)]
                 continue

@@ -113,7 +113,7 @@ class TextMode:
     def lower(self, message: Message) -> Message:
         """The message as plain conversation."""
         if isinstance(message, Result):
-            return User(f"{self._words.observation}:\n{_fenced(message.text)}", message.images)
+            return User(f"{self._words.observation}:{_as_data(message.text)}", message.images)
         if not isinstance(message, Reply) or message.flaw:
             return message
         written = [
@@ -137,6 +137,8 @@ class TextMode:
         names = [tool.name for tool in self._tools]
         reply = written_calls(reply, names)
         fields = None if reply.calls else _from_json(reply.text) or _from_lines(reply.text)
+        if not self._tools and "answer" not in (fields or ()):
+            return reply  # it was not taught the protocol, so "Action: restart it" is just its answer
         if not fields:
             # Prose is an answer. An object that was begun with our labels and cannot be read is not.
             begun = re.match(r'\s*(?:```\w*\s*)?\{\s*"([^"]+)"', reply.text)
@@ -162,11 +164,13 @@ class TextMode:
         return "\n".join(f"{label}: {to_text(value)}" for label, value in labelled.items())
 
 
-def _fenced(text: str) -> str:
-    """The text inside a fence that is longer than any in it, with nothing left that could end the turn."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+def _as_data(text: str) -> str:
+    """Nothing in it can end the turn, or begin a line of its own outside a fence."""
     inert = _TURN_TOKEN.sub("\\g<0>\u200b", text)
-    return f"{fence}\n{inert}\n{fence}"
+    if len(text.splitlines()) <= 1:
+        return f" {inert}"
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`{3,}", text))])
+    return f"\n{fence}\n{inert}\n{fence}"
 
 
 def _brief(parameters: dict[str, Any]) -> str:
