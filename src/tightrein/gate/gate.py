@@ -51,7 +51,7 @@ class Gate:
     def append(self, entry: Entry, beside: Callable[[Connection], None] | None = None) -> None:
         """Adds an entry, which is committed with whatever follows it at once. `beside` shares its transaction."""
         self.record.add(entry)
-        self.store.commits.append(self.lease, encode(entry), intent=isinstance(entry, ModelIntent | ToolIntent))
+        self.store.commits.append(self.lease, encode(entry), intent=isinstance(entry, (ModelIntent, ToolIntent)))
         if beside or self.on_commit:
             self.store.commits.submit(beside).add_done_callback(partial(self._committed, entry))
 

@@ -5,7 +5,7 @@ import time
 
 from ..money import Price
 from .price_table import TABLES
-from .prices import look_up
+from .prices import look_up, price_list
 from .providers import HOSTED
 
 _NOT_FOR_TEXT = re.compile(
@@ -16,9 +16,7 @@ _OWN_MODELS = {"gemini": "gemini-"}  # Google's list also has what only Vertex A
 
 def catalogue() -> list[tuple[str, int | None, Price | None]]:
     """Each model's full name, such as "qwen:qwen4-max", its window, and its price now for a short prompt."""
-    from genai_prices.data_snapshot import get_snapshot
-
-    listed = {each.id: [m.id.lower() for m in each.models if not m.deprecated] for each in get_snapshot().providers}
+    listed = {each.id: [m.id.lower() for m in each.models if not m.deprecated] for each in price_list().providers}
     now, rows = time.time(), []
     for provider in HOSTED:
         for name in sorted({*TABLES.get(provider.name, ()), *listed.get(provider.listed_as, ())}):

@@ -1,6 +1,7 @@
 """Listed prices and windows, looked up by a model's name in our own table or in genai-prices."""
 
 import functools
+import gc
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -11,6 +12,7 @@ from .price_table import TABLES
 from .providers import PROVIDERS
 
 if TYPE_CHECKING:
+    from genai_prices.data_snapshot import DataSnapshot
     from genai_prices.types import ModelInfo
 
 _RATES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok")
@@ -25,11 +27,17 @@ class Listing:
 
     def price(self, input_tokens: int, start: float, end: float) -> Price | None:
         """The dearest price for a request of that size between those times."""
-        prices = [
-            next(price for above, price in self._tiers(slot) if input_tokens > above)
-            for slot in range(int(start // _SLOT), int(min(max(start, end), start + 86_400) // _SLOT) + 1)
-        ]
-        return max((price for price in prices if price), key=lambda price: price.dearest, default=None)
+        first, last = int(start // _SLOT), int(min(max(start, end), start + 86_400) // _SLOT)
+        if first == last:
+            return self._price_in(first, input_tokens)
+        prices = (self._price_in(slot, input_tokens) for slot in range(first, last + 1))
+        return max(filter(None, prices), key=lambda price: price.dearest, default=None)
+
+    def _price_in(self, slot: int, input_tokens: int) -> Price | None:
+        for above, price in self._tiers(slot):
+            if input_tokens > above:
+                return price
+        return None
 
 
 def _listed_tiers(provider: str, model: "ModelInfo", slot: int) -> _Tiers:
@@ -50,6 +58,19 @@ def _rate(rate: Any, above: int) -> Any:
     return next((tier.price for tier in reversed(rate.tiers) if above >= tier.start), rate.base)
 
 
+def price_list() -> "DataSnapshot":
+    # Loading builds tens of thousands of lasting objects, and collecting among them nearly doubles its time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        from genai_prices.data_snapshot import get_snapshot
+
+        return get_snapshot()
+    finally:
+        if collecting:
+            gc.enable()
+
+
 @functools.cache
 def look_up(provider: str, name: str) -> Listing | None:
     """`provider` is the name of a row, or "" for a server that is known only by its address."""
@@ -60,10 +81,8 @@ def look_up(provider: str, name: str) -> Listing | None:
     listed_as = PROVIDERS[provider].listed_as if provider else "zai" if name.lower().startswith("glm-") else None
     if listed_as == "":
         return None
-    from genai_prices.data_snapshot import get_snapshot
-
     try:
-        found, model = get_snapshot().find_provider_model(name, None, listed_as, None)
+        found, model = price_list().find_provider_model(name, None, listed_as, None)
     except LookupError:
         return None
     return Listing(model.context_window, functools.partial(_listed_tiers, found.id, model))

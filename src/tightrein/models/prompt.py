@@ -82,7 +82,11 @@ class Prompt:
         screen = Screen(on_delta, opening.protocol) if on_delta and opening.protocol else None
         while True:
             fields = closing_fields(opening, cap, streamed=on_delta is not None)
-            body = b"".join([opening.head, b",".join(self._messages), b"]", *fields.values(), b"}"])
+            # Joined once: copying the history is the only part of a step that grows with it.
+            items = [*self._messages]
+            items[0] = opening.head + items[0]
+            items[-1] = b"".join([items[-1], b"]", *fields.values(), b"}"])
+            body = b",".join(items)
             try:
                 reply, usage = await self._exchange(body, screen.feed if screen else on_delta)
                 break

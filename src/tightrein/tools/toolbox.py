@@ -1,5 +1,7 @@
 """An agent's tools, and the binding of a model's call to one of them."""
 
+from __future__ import annotations  # or the closures in `_bind` would build theirs on every call
+
 import copy
 import inspect
 from collections.abc import Callable, Iterable
@@ -94,7 +96,9 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
 
 
 def _is_compound(value: object) -> bool:
-    return isinstance(value, dict | list | tuple | set) or hasattr(value, "model_dump") or is_dataclass(value)
+    if type(value) in (str, int, float, bool):
+        return False
+    return isinstance(value, (dict, list, tuple, set)) or hasattr(value, "model_dump") or is_dataclass(value)
 
 
 def _laid_open(value: Any) -> Any:
