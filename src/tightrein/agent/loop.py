@@ -60,7 +60,7 @@ class Loop:
                 alarm, note = self._loops.see(self._seen(reply, results)), ""
             elif reply.cut and not resumed:
                 reason = request.intent.limit or "length"
-                partial = reply.text.strip() if not reply.flaw else ""
+                partial = self._record.partial_answer()
                 return Ended("stopped", reason, partial) if partial else await self._stop(str(turn + 1), reason)
             elif note := _CUT if reply.cut else reply.flaw or ("" if reply.text.strip() else _EMPTY):
                 results, alarm = [], self._loops.see_unusable()

@@ -11,7 +11,7 @@ from msgspec import Raw, Struct
 from ..errors import ContentFiltered, ContextOverflow, ProviderError
 from ..messages import Image, Message, Reply, Result, ToolSpec
 from ..money import Usage
-from .decoding import Count, broke_off, decode
+from .decoding import Count, broke_off, decode, decode_event
 from .providers import Provider
 from .replay import CALL, SEALED, TEXT, Part, accepted, layout, native
 from .replies import checked_call
@@ -195,12 +195,8 @@ class _Reader:
         return usage.input_tokens if usage else None
 
     def feed(self, data: bytes) -> None:
-        try:
-            event = _EVENT.decode(data)
-        except (ValueError, RecursionError):
-            if data.strip() in (b"", b"[DONE]"):  # gateways add these
-                return
-            event = decode(_EVENT, data, self._wire.name)
+        if (event := decode_event(_EVENT, data, self._wire.name)) is None:
+            return
         kind, delta = event.type, event.delta
         if kind == "content_block_delta" and delta is not None:
             if (pieces := self._pieces.get(event.index)) is None:

@@ -30,6 +30,11 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes, name: str) -> T:
         raise ProviderError(unreadable, status=200, transient=True, billed=True) from None
 
 
+def decode_event(decoder: "msgspec.json.Decoder[T]", data: bytes, name: str) -> T | None:
+    """None for the empty events and the "[DONE]" that gateways add."""
+    return None if data.strip() in (b"", b"[DONE]") else decode(decoder, data, name)
+
+
 def _without_usage(fields: Any) -> Any:
     if not isinstance(fields, dict):
         return fields

@@ -1,11 +1,9 @@
-"""Prices that genai-prices lacks, in US dollars per million tokens, as listed on the date below.
+"""Prices that genai-prices lacks, in US dollars per million tokens, as listed on 2027-01-02.
 
 They are from the price file of litellm 1.115.1. Where it has no price for cached input, the full one is charged.
 """
 
 from typing import TypeAlias
-
-AS_OF = "2027-01-02"
 
 # The input size above which a tier applies, then input, output, cached and cache-write prices.
 Tier: TypeAlias = tuple[int, float, float, float | None, float | None]

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..errors import ContentFiltered, ContextOverflow, OutOfCredit, ProviderError
 from ..messages import Image, Message, Reply, Result, ToolSpec
 from ..money import Usage
-from .decoding import Count, broke_off, decode
+from .decoding import Count, broke_off, decode, decode_event
 from .providers import Provider
 from .replay import CALL, SEALED, TEXT, Part, accepted, layout, native
 from .replies import checked_call
@@ -186,12 +186,8 @@ class _Reader:
         self._response: _Response | None = None
 
     def feed(self, data: bytes) -> None:
-        try:
-            event = _EVENT.decode(data)
-        except (ValueError, RecursionError):
-            if data.strip() in (b"", b"[DONE]"):  # gateways add these
-                return
-            event = decode(_EVENT, data, self._wire.name)
+        if (event := decode_event(_EVENT, data, self._wire.name)) is None:
+            return
         kind = event.type
         if kind == "response.output_text.delta" or kind == "response.refusal.delta":
             if event.delta:
