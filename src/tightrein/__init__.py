@@ -26,7 +26,7 @@ from .errors import (
 from .gate.budget import Budget
 from .gate.call import Call
 from .gate.pending import Pending
-from .gate.run import Run, Step, ToolStep
+from .gate.run import Run, Saving, Step, ToolStep
 from .images import image
 from .messages import Image
 from .models.model import Model
@@ -64,6 +64,7 @@ __all__ = [
     "RunFailed",
     "RunNotFound",
     "Sandbox",
+    "Saving",
     "SessionBusy",
     "Step",
     "TightreinError",

@@ -5,14 +5,20 @@ from dataclasses import dataclass, field
 
 from ..journal.entries import (
     Asked,
+    Compacted,
+    Condensed,
     Decided,
     Ended,
     Entry,
     Invocation,
+    Masked,
     ModelIntent,
     ModelResult,
     Opened,
     Picture,
+    Recalled,
+    Restarted,
+    Saved,
     Started,
     Told,
     ToolIntent,
@@ -62,6 +68,12 @@ class Record:
         self.requests: dict[str, list[Request]] = {}
         self.calls: dict[str, CallState] = {}
         self.told: dict[str, Told] = {}
+        self.masked: list[Masked] = []
+        self.compacted: Compacted | None = None
+        self.restarted: Restarted | None = None
+        self.condensed = ""
+        self.recalled: tuple[str, ...] | None = None
+        self.saved: list[Saved] = []
         self.images: dict[Picture, Image | None] = {}  # None until it is loaded
         self.stops: set[str] = set()  # the turns after which the run was once stopped
         self.spent: dict[str, int] = {}  # units by currency, unsettled reservations included
@@ -95,6 +107,10 @@ class Record:
             state.call, state.asked[entry.tries] = entry.call, entry
         elif isinstance(entry, Told):
             self.told[entry.step] = entry
+        elif isinstance(entry, Masked):
+            self.masked.append(entry)
+        elif isinstance(entry, Saved):
+            self.saved.append(entry)
         elif isinstance(entry, Opened):
             self.opened, self.ended, self._clock = entry, None, entry.at
             self.had_defaults |= entry.cost is None and entry.tokens is None
@@ -110,6 +126,14 @@ class Record:
         elif isinstance(entry, Started):
             self.started = entry
             self.images |= dict.fromkeys(entry.images)
+        elif isinstance(entry, Compacted):
+            self.compacted = entry
+        elif isinstance(entry, Restarted):
+            self.restarted = entry
+        elif isinstance(entry, Condensed):
+            self.condensed = entry.text
+        elif isinstance(entry, Recalled):
+            self.recalled = entry.facts
         else:
             decided = self._state(entry.step).decided
             # The first decision wins, but a late success shows that "it did not happen" was wrong.
@@ -155,7 +179,7 @@ class Record:
         self._charge(requests[-1].intent, -1)
         self._charge(result, 1)
         if result.reply:
-            self.answered += 1
+            self.answered += bool(result.usage.requests) and result.step.removesuffix("w").isdigit()
             self._turn = result.step if result.step.isdigit() else self._turn
 
     def _close(self, result: ToolResult) -> None:

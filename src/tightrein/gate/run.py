@@ -55,6 +55,17 @@ class Step:
     note: str  # what the model was told afterwards, such as a loop warning
 
 
+@dataclass(frozen=True)
+class Saving:
+    """A choice that was made to cut the bill. `cost` is negative if it cost more, and None if it is not known."""
+
+    step: str
+    measure: str
+    reason: str
+    tokens: int
+    cost: Money | None
+
+
 class Run(Generic[Out]):
     """The state of a run when it was returned. Running out of budget is a status here, not an exception."""
 
@@ -118,6 +129,10 @@ class Run(Generic[Out]):
     @cached_property
     def steps(self) -> list[Step]:
         return [self.step(key) for key in self._record.requests]
+
+    @property
+    def savings(self) -> list[Saving]:
+        return [Saving(each.step, each.measure, each.reason, each.tokens, each.cost) for each in self._record.saved]
 
     @cached_property
     def _total(self) -> tuple[Usage, Money | None]:

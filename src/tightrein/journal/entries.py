@@ -1,6 +1,7 @@
 """The journal's format: one JSON object for each thing that happened, holding only what was new.
 
-A model call's `step` is its turn ("3", or "3w" for a wrap-up). A tool call's is its turn and position ("3.1").
+A model call's `step` is its turn ("3"), with a letter for a wrap-up ("3w") or an aside ("3s1" for a summary, "m" for
+memory). A tool call's is its turn and position ("3.1").
 """
 
 import time
@@ -107,6 +108,7 @@ class ToolResult(_Entry, tag="tool_result", frozen=True):
     repeat_of: str = ""  # the step that answered for this one
     ends: Ending | None = None
     images: tuple[Picture, ...] = ()
+    kept: str = ""  # the fields of `text` that the tool's keep= names, where that is less than all of it
 
 
 class Asked(_Entry, tag="asked", frozen=True):
@@ -132,6 +134,68 @@ class Told(_Entry, tag="told", frozen=True):
     step: str
     note: str = ""
     excerpt: int = 0
+    withdrawn: bool = False  # the reply failed a check, and the next model is not shown it
+
+
+class Masked(_Entry, tag="masked", frozen=True):
+    """From this step on, these texts are sent in place of old results and arguments. Both are keyed by handle."""
+
+    step: str
+    results: dict[str, str] = {}
+    arguments: dict[str, str] = {}
+
+
+class TaskState(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What is pinned in place of the part of a conversation that is no longer sent."""
+
+    goal: str = ""
+    preferences: tuple[str, ...] = ()
+    done: tuple[tuple[Effect, str], ...] = ()
+    unlisted: int = 0  # calls that `done` has no room for
+    plan: str = ""
+    to_do: tuple[str, ...] = ()
+    questions: tuple[str, ...] = ()
+    summary: str = ""
+    unread: tuple[str, ...] = ()  # the user's messages that no summarising call has read
+
+
+class Compacted(_Entry, tag="compacted", frozen=True):
+    """From this step on, `state` is sent in place of all turns before `turn`, and of run `run` up to step `upto`."""
+
+    step: str
+    turn: int
+    run: str  # a nonce
+    upto: int
+    state: TaskState
+
+
+class Restarted(_Entry, tag="restarted", frozen=True):
+    """The run drifted at this step. Its steps so far are no longer sent, and `note` follows its input."""
+
+    step: str
+    note: str
+
+
+class Condensed(_Entry, tag="condensed", frozen=True):
+    """The input is too big for the window, so this is sent in its place."""
+
+    text: str
+
+
+class Recalled(_Entry, tag="recalled", frozen=True):
+    """Facts from long-term memory, sent with the input."""
+
+    facts: tuple[str, ...]
+
+
+class Saved(_Entry, tag="saved", frozen=True):
+    """A choice that was made to cut the bill, and what it saved. `cost` is negative if it cost more."""
+
+    step: str
+    measure: str
+    reason: str
+    tokens: int = 0
+    cost: Money | None = None
 
 
 class Ended(_Entry, tag="ended", frozen=True):
@@ -142,7 +206,9 @@ class Ended(_Entry, tag="ended", frozen=True):
 
 
 Entry: TypeAlias = (
-    Started | Opened | Waited | ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided | Told | Ended
+    (Started | Opened | Waited | Ended)
+    | (ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided)
+    | (Told | Masked | Compacted | Restarted | Condensed | Recalled | Saved)
 )
 
 _ENCODER = msgspec.json.Encoder(enc_hook=str)

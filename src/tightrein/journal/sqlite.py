@@ -33,6 +33,9 @@ _SCHEMA = (
     "CREATE INDEX entries_by_run ON entries (run)",
     "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",
     "CREATE TABLE images (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
+    """CREATE TABLE facts (
+        scope TEXT NOT NULL, topic TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, at REAL NOT NULL, run TEXT,
+        PRIMARY KEY (scope, topic))""",
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )

@@ -20,6 +20,7 @@ _MESSAGE_FRAMING = 8  # tokens that a chat template adds beyond the bytes that w
 
 class Prompt:
     on_delta: OnDelta | None = None  # when it is set, `send` streams
+    most: int | None = None  # an output cap of this call's own
     _reader: Reader | None = None
 
     def __init__(self, opening: Opening, messages: Iterable[Message] = ()) -> None:
@@ -63,8 +64,9 @@ class Prompt:
     def cap(self) -> int:
         model = self._model
         cap, window = model.max_tokens or model.provider.default_cap, model.known_window
+        cap = min(cap, max(self.most, model.least_cap)) if self.most else cap
         if window is None:
-            return model.max_tokens or min(cap, 4_096)
+            return cap if model.max_tokens else min(cap, 4_096)
         # Some servers refuse input plus cap above the window. The bound is loose, so it never takes the cap to nothing.
         return min(cap, max(window - self.input_bound, window // 16, model.least_cap))
 
