@@ -16,11 +16,6 @@ _STOP_WORDS = """a about after all also am an and any are as at be been before b
 _STOPS = frozenset(_STOP_WORDS.split())
 _ASKING = "为什么|什么样|什么时候|什么|怎么样|怎么|怎样|如何|多少|哪里|哪儿|哪些|哪个|哪一|是否|请问|[哪谁吗呢]"
 _PARTICLES = frozenset("的了是在和与及或也都就而被把着之其这那有为于个我你他她它们")
-_ENDINGS = (
-    "ization ational ically ations ation ating ated ates ate ments ment ness ities ity ions ion ings ing ives ive "
-    "ical ally ously ous ers ors ies ied est ed er or es al ic ly s e y"
-)
-_SUFFIXES = tuple(_ENDINGS.split())
 
 
 def terms(text: str) -> list[str]:
@@ -45,11 +40,6 @@ def terms(text: str) -> list[str]:
 def _stem(word: str) -> str:
     if not (word.isascii() and word.isalpha()):
         return word
-    for _ in range(2):
-        for suffix in _SUFFIXES:
-            if word.endswith(suffix) and len(word) - len(suffix) >= (
-                3 if suffix in ("s", "e", "es", "ed", "ing") else 4
-            ):
-                word = word.removesuffix(suffix)
-                break
-    return word[:-1] if len(word) > 3 and word[-1] == word[-2] else word  # "shipped" and "ship"
+    import snowballstemmer
+
+    return str(snowballstemmer.stemmer("english").stemWord(word))  # a new one each time: it is not safe across threads
