@@ -184,7 +184,7 @@ class Record:
 
     def _close(self, result: ToolResult) -> None:
         state = self._state(result.step)
-        state.result = result
+        state.result, state.call = result, result.cached or state.call
         for picture in result.images:
             self.images.setdefault(picture)
         if state.call and not result.repeat_of and result.outcome in ("ok", "failed", "rejected"):

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 
 from ..errors import Diverged, JournalError, ToolError
 from ..images import Content
-from ..journal.entries import Asked, Decided, Ending, Invocation, Outcome, ToolIntent, ToolResult, Verdict
+from ..journal.entries import Asked, Decided, Ending, Invocation, Outcome, Saved, ToolIntent, ToolResult, Verdict
 from ..jsontext import to_text
 from ..masking import describe
 from . import pictures
 from .attempt import Attempt, Finish
+from .cache import Lookup, look_up
 from .call import Call
 from .gate import Gate, Halt
 from .record import CallState
@@ -44,6 +45,12 @@ class Action(NamedTuple):
     is_async: bool
 
 
+class Caching(NamedTuple):
+    code: str  # a hash
+    seconds: float
+    needs_scope: bool
+
+
 @dataclass(slots=True)
 class ToolEffect:
     """A validated call. `run` and `fallback` give the result as `Content`."""
@@ -56,6 +63,8 @@ class ToolEffect:
     fallback: Action | None
     repeat: bool
     ends: Ending | None
+    cache: Caching | None = None
+    keep: Callable[[str], str] | None = None  # from a result's text to `ToolResult.kept`
 
 
 async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResult | None:
@@ -69,12 +78,12 @@ async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResu
         return _close(gate, step, effect, "error")
     if earlier := _repeat_of(gate, effect):
         log.warning("%s was asked for again and not run. Declare it with repeat=True to allow that.", effect.call.tool)
-        result = ToolResult(step, earlier.text, earlier.outcome, repeat_of=earlier.step, images=earlier.images)
+        result = ToolResult(step, earlier.text, earlier.outcome, earlier.step, images=earlier.images, kept=earlier.kept)
         gate.append(result)
         return result
     if refusal := await _refusal(gate, step, effect):
         return _close(gate, step, refusal, "error")
-    return None if await _ask(gate, step, effect) else await _perform(gate, step, effect)
+    return None if await _ask(gate, step, effect) else await _obtain(gate, step, effect)
 
 
 async def ask_ahead(gate: Gate, step: str, effect: ToolEffect) -> None:
@@ -92,8 +101,9 @@ async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolE
     if decided and decided.verdict == "rejected":
         return _close(gate, step, f"A person rejected this call, so it was not run. {decided.text}".strip(), "rejected")
     if decided and decided.verdict in ("resolved", "refused"):
-        ends = None if isinstance(effect, str) else effect.ends
-        return _close(gate, step, decided.text, "ok" if decided.verdict == "resolved" else "error", ends)
+        if decided.verdict == "resolved" and not isinstance(effect, str):
+            return _succeed(gate, step, Content(decided.text), effect)
+        return _close(gate, step, decided.text, "ok" if decided.verdict == "resolved" else "error")
     if isinstance(effect, str) or effect.call.identity != call.identity:
         now = effect if isinstance(effect, str) else f"It now validates as {to_text(effect.call.arguments)}."
         raise Diverged(
@@ -108,7 +118,7 @@ async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolE
     # Days may have passed since the approval was asked for.
     if not tries and (refusal := await _refusal(gate, step, effect)):
         return _close(gate, step, refusal, "error")
-    return await _perform(gate, step, effect)
+    return await _obtain(gate, step, effect)
 
 
 def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
@@ -155,7 +165,27 @@ async def _consult(gate: Gate, step: str, effect: ToolEffect, rule: Action) -> F
     return await gate.attempt(partial(rule.function, _context(gate, step)), rule.is_async, effect.timeout)
 
 
-async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
+async def _obtain(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
+    """The result of a call that has passed its rules: from the cache, or else from the tool."""
+    cache, call = effect.cache, effect.call
+    if cache is None:
+        return await _perform(gate, step, effect)
+    if cache.needs_scope and not gate.row.scope:
+        log.warning("%s takes a Call, so its result may be one user's, and is not cached. Pass scope=.", call.tool)
+        return await _perform(gate, step, effect)
+    async with look_up(gate, step, f"tool {call.tool} {cache.code} {call.identity}", cache.seconds) as lookup:
+        match lookup.found:
+            case [ToolResult(text=text, images=images)]:
+                kept = effect.keep(text) if effect.keep else ""
+                result = ToolResult(step, text, ends=effect.ends, images=images, kept=kept, cached=call)
+                gate.append(Saved(step, "tool cache", f"{call.tool} gave this result {lookup.age} ago."))
+                gate.append(result)
+                await pictures.load(gate.store, [gate.record])
+                return result
+        return await _perform(gate, step, effect, lookup)
+
+
+async def _perform(gate: Gate, step: str, effect: ToolEffect, lookup: Lookup | None = None) -> ToolResult | None:
     call, earlier = effect.call, gate.record.last_like.get(effect.call.identity)
     key_of = ""
     if call.effect == "idempotent" and earlier and earlier.result and earlier.result.outcome == "failed":
@@ -167,7 +197,10 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
         value, error = await _try(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
         tries += 1
         if error is None:  # not its truth: an exception with a length can be false
-            return _succeed(gate, step, value, effect.ends)
+            result = _succeed(gate, step, value, effect)
+            if lookup:
+                lookup.keep = [ToolResult("", result.text, images=result.images)]
+            return result
         again = call.effect in _SAFE_TO_RERUN and is_transient(error) and context.key not in _overdue
         if not again or tries == _TRIES:
             break
@@ -183,7 +216,7 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | No
             spare = _context(gate, key_of or step, "fallback")
             value, last = await _try(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
             if last is None:
-                return _succeed(gate, step, value, effect.ends)
+                return _succeed(gate, step, value, effect)
     # The first function's failure stands: it may have had its effect, whatever a fallback says.
     # A ToolError speaks for its own try alone, and an earlier try of an idempotent call may have landed.
     retried = call.effect == "idempotent" and (key_of or len(gate.record.calls[step].intents) > 1)
@@ -265,15 +298,16 @@ def _words(error: BaseException) -> str:
     return (to_text(str(error)) or "Refused.") if isinstance(error, ToolError | Unusable) else describe(error)
 
 
-def _succeed(gate: Gate, step: str, content: Content, ends: Ending | None) -> ToolResult:
+def _succeed(gate: Gate, step: str, content: Content, effect: ToolEffect) -> ToolResult:
     images = pictures.name(content.images)
-    result = ToolResult(step, content.text, ends=ends, images=(*images,))
+    kept = effect.keep(content.text) if effect.keep else ""
+    result = ToolResult(step, content.text, ends=effect.ends, images=(*images,), kept=kept)
     gate.record.images |= images
     gate.append(result, partial(gate.store.keep_images, images=images) if images else None)
     return result
 
 
-def _close(gate: Gate, step: str, text: str, outcome: Outcome, ends: Ending | None = None) -> ToolResult:
-    result = ToolResult(step, text, outcome, ends=ends if outcome == "ok" else None)
+def _close(gate: Gate, step: str, text: str, outcome: Outcome) -> ToolResult:
+    result = ToolResult(step, text, outcome)
     gate.append(result)
     return result

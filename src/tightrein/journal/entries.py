@@ -109,6 +109,7 @@ class ToolResult(_Entry, tag="tool_result", frozen=True):
     ends: Ending | None = None
     images: tuple[Picture, ...] = ()
     kept: str = ""  # the fields of `text` that the tool's keep= names, where that is less than all of it
+    cached: Invocation | None = None  # the call, if the cache answered it, so that it has no intent
 
 
 class Asked(_Entry, tag="asked", frozen=True):

@@ -36,6 +36,16 @@ _SCHEMA = (
     """CREATE TABLE facts (
         scope TEXT NOT NULL, topic TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, at REAL NOT NULL, run TEXT,
         PRIMARY KEY (scope, topic))""",
+    """CREATE TABLE cache (
+        scope TEXT NOT NULL, key TEXT NOT NULL, made REAL NOT NULL, expires REAL NOT NULL, used REAL NOT NULL,
+        size INTEGER NOT NULL, value TEXT NOT NULL,
+        PRIMARY KEY (scope, key))""",
+    "CREATE INDEX cache_by_expiry ON cache (expires)",
+    """CREATE TABLE cache_makers (
+        scope TEXT NOT NULL, key TEXT NOT NULL, run INTEGER NOT NULL, epoch INTEGER NOT NULL, step TEXT NOT NULL,
+        PRIMARY KEY (scope, key))""",
+    "CREATE TABLE cache_size (at_most BIGINT NOT NULL)",
+    "INSERT INTO cache_size VALUES (0)",
     f"PRAGMA application_id = {_APPLICATION}",
     f"PRAGMA user_version = {FORMAT}",
 )

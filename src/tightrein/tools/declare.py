@@ -4,12 +4,15 @@ import contextlib
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
+from ..durations import Duration, seconds
 from ..errors import ConfigError
 from ..journal.entries import Effect, Ending
+from .code_hash import code_hash
+from .keep import project
 from .parameters import Parameters, fixed_in, layers, parameters_of
 
 P = ParamSpec("P")
@@ -22,6 +25,8 @@ class Options(TypedDict, total=False):
     require: Callable[..., object]
     check: Callable[[Any], object]
     fallback: Callable[..., object]
+    cache: Duration | None
+    keep: Sequence[str] | None
     timeout: float
     repeat: bool
     ends: Ending
@@ -38,6 +43,10 @@ def is_async(function: Callable[..., object]) -> bool:
 def _declared_within(function: object) -> "Tool[..., Any] | None":
     """The tool under any partials and decorators, which must not shed its effect or its approval."""
     return next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
+
+
+def _is_path(path: object) -> bool:
+    return isinstance(path, str) and all(path.split("."))
 
 
 @dataclass(frozen=True)
@@ -66,6 +75,9 @@ class Tool(Generic[P, R]):
         self.ends = options.get("ends")
         self.check = options.get("check")
         self._refuse_mistakes()
+        cache, keep = options.get("cache"), options.get("keep")
+        self.cache = 0.0 if cache is None else seconds(cache, f"In the tool {self.name!r}, cache=")
+        self.keep = functools.partial(project, [path.split(".") for path in keep]) if keep else None
         approve = options.get("approve", self.effect == "write")
         self.approve = approve if isinstance(approve, bool) else self._rule("approve", approve)
         self.require = self._rule("require", options["require"]) if "require" in options else None
@@ -79,6 +91,16 @@ class Tool(Generic[P, R]):
     def parameters(self) -> Parameters:
         return parameters_of(self.function, self.name, self.options.get("description"), self.options.get("schema"))
 
+    @property
+    def cache_identity(self) -> object:
+        """What stands for this tool in the code hash of one that wraps or calls it."""
+        return self.function
+
+    @functools.cached_property
+    def code_hash(self) -> str:
+        """Taken once, on first use: a counter or a pool that the tool changes must not make it another tool."""
+        return code_hash(self.name, self.function, self.check)
+
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
@@ -91,7 +113,7 @@ class Tool(Generic[P, R]):
         return f"Tool({self.name!r}, effect={self.effect!r})"
 
     def _refuse_mistakes(self) -> None:
-        options, fallback = self.options, self.options.get("fallback")
+        options, fallback, keep = self.options, self.options.get("fallback"), self.options.get("keep")
         spare = _declared_within(fallback)
         mistakes = {
             f"has no option {', '.join(options.keys() - Options.__optional_keys__)}": (
@@ -109,6 +131,12 @@ class Tool(Generic[P, R]):
             ),
             "needs a plain function as its check=, not an async one": (
                 self.check is not None and (not callable(self.check) or is_async(self.check))
+            ),
+            'has cache=, but only a read can be cached: declare effect="read" if it changes nothing': (
+                options.get("cache") is not None and self.effect != "read"
+            ),
+            f'has keep={keep!r}: give a list of fields, such as ["id", "items.sku"]': (
+                keep is not None and not (isinstance(keep, list | tuple) and keep and all(map(_is_path, keep)))
             ),
             "needs a mapping as its schema=": not isinstance(options.get("schema", {}), Mapping),
             "is an async generator, whose body would never run: return a list": (
@@ -162,6 +190,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
             `ToolError` or returning False.
         check: Takes the result and returns what the model sees instead, or None to keep it. Raises to refuse it.
         fallback: A function of any of its parameters, whose result is used once the tool's tries are spent.
+        cache: How long a read's result answers for identical calls in the same scope: "24h", seconds or a timedelta.
+        keep: The fields of a JSON result that the model is shown, such as ["id", "items.sku"]. All of it is recorded.
         timeout: Seconds for one try. The default is 60.
         repeat: Lets identical calls run, and exempts them from loop detection: for polling and paging.
         ends: Ends the run as "done" or "handed_off" when the tool succeeds, with its result as the text.

@@ -43,6 +43,7 @@ class McpServer:
 
     def __init__(self, label: str, target: dict[str, Any], allow: Iterable[str], options: McpOptions) -> None:
         self._label, self._target, self._options = label, target, options
+        self.cache_identity = target  # the same in every process, unlike its connections
         self._allow = () if isinstance(allow, str) else tuple(dict.fromkeys(allow))
         self._timeout = options.get("timeout", 60.0)
         given: dict[str, str] = target.get("env") or target.get("headers") or {}

@@ -13,7 +13,7 @@ import msgspec
 
 from ..errors import ConfigError, ToolError
 from ..gate.call import Call
-from ..gate.tool_calls import Action, ToolEffect, Unusable
+from ..gate.tool_calls import Action, Caching, ToolEffect, Unusable
 from ..images import Content, content
 from ..journal.entries import Invocation
 from ..jsontext import to_text
@@ -92,6 +92,8 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
         fallback=action(declared.fallback, present) if declared.fallback else None,
         repeat=declared.repeat,
         ends=declared.ends,
+        cache=Caching(declared.code_hash, declared.cache, bool(parameters.hidden)) if declared.cache else None,
+        keep=declared.keep,
     )
 
 
