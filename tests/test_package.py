@@ -5,7 +5,7 @@ import tightrein
 from tightrein import errors, testing
 
 VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
-    Tool ToolStep Usage events hand_off image tool"""
+    Memory Tool ToolStep Usage events hand_off image tool"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
     ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff"""
 

@@ -28,6 +28,7 @@ from .gate.call import Call
 from .gate.pending import Pending
 from .gate.run import Run, Saving, Step, ToolStep
 from .images import image
+from .knowledge.memory import Memory
 from .messages import Image
 from .models.model import Model
 from .money import Money, Price, Usage
@@ -52,6 +53,7 @@ __all__ = [
     "Image",
     "JournalError",
     "McpServer",
+    "Memory",
     "Model",
     "Money",
     "NoOutput",

@@ -21,7 +21,8 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import hints, live, render, targets
+from . import hints, live, memory, render, targets
+from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
 
@@ -33,16 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-
-Target = Annotated[str, typer.Argument(help="file.py:name, module:name, or a ready app such as support:parcel.")]
-Id = Annotated[str, typer.Argument(help="The run's id.")]
-Scope = Annotated[str | None, typer.Option(help="The user or tenant that the run belongs to.")]
-Session = Annotated[str | None, typer.Option(help="The conversation that this turn belongs to.")]
-Limits = Annotated[str | None, typer.Option(help='A cost such as 0.5 or "¥2", or "cost=0.5,steps=8,tokens=9000".')]
-Db = Annotated[Path | None, typer.Option(help="The journal, over the agent's own and TIGHTREIN_DB.")]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-By = Annotated[str | None, typer.Option(help="Who decides. By default, the user who is logged in.")]
-Which = Annotated[str | None, typer.Option(help="The call's step, such as 3.1, if several are pending.")]
 
 
 @app.command()
@@ -189,6 +180,10 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
     if found.status != "cancelled":
         raise ConfigError(f"Run {id!r} has already ended as {found.status}.")
     render.err.print(render.summary(found))
+
+
+app.command()(memory.memory)
+app.command()(memory.forget)
 
 
 @app.command()

@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
-from ..gate.run import Run, Step, ToolStep
+from ..gate.run import Run, Saving, Step, ToolStep
 from ..jsontext import to_text
 from ..money import Money, Price, Usage
 
@@ -23,6 +23,14 @@ _COLOURS = {
     **dict.fromkeys(["done", "ok"], "green"),
     **dict.fromkeys(["waiting", "unknown", "stopped", "handed_off", "repeat"], "yellow"),
     **dict.fromkeys(["failed", "error", "rejected"], "red"),
+}
+_PURPOSES = {"": "step", "w": "wrap-up", "s": "summary", "e": "step summary", "d": "reading", "m": "memory"}
+_TITLES = {
+    "step": "step {0}",
+    "summary": "summary at step {0}",
+    "step summary": "summary of step {0}",
+    "reading": "reading part {2} of the input",
+    "aside": "aside {0}{1}{2}",
 }
 # Control characters, and those that reverse the direction of text: either could disguise what is being approved.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -68,9 +76,36 @@ def _status(status: str) -> Text:
     return Text(status, _COLOURS.get(status, "dim"))
 
 
+def _parts(key: str) -> list[str]:
+    """A step's turn, letter and number: "3s1" is the first summary at turn 3."""
+    return [*re.split(r"(\D+)", key, maxsplit=1), "", ""][:3]
+
+
+def _purpose(step: Step) -> str:
+    return _PURPOSES.get(_parts(step.key)[1], "aside")
+
+
+def _is_aside(step: Step) -> bool:
+    return _purpose(step) not in ("step", "wrap-up")
+
+
+def _count(run: Run[Any]) -> int:
+    return sum(not _is_aside(step) for step in run.steps)
+
+
 def step_line(step: Step) -> Text:
-    title = f"step {step.key}" if step.key.isdigit() else "wrap-up"
-    return Text.assemble((title, "bold"), (f"  {_spend(step.cost, step.usage)}, {step.seconds:.1f} s", "dim"))
+    title = _TITLES.get(_purpose(step), _purpose(step)).format(*_parts(step.key))
+    spent = f"  {_spend(step.cost, step.usage)}, {step.seconds:.1f} s"
+    return Text.assemble((title, "dim" if _is_aside(step) else "bold"), (spent, "dim"))
+
+
+def _saving_line(saving: Saving, width: int | None) -> Text:
+    tokens, cost = saving.tokens, saving.cost
+    amounts = [f"{abs(tokens):,} tokens {'saved' if tokens > 0 else 'more'}"] if tokens else []
+    if cost:
+        amounts.append(f"{Money.of(abs(cost.units), cost.currency):.6f} {'saved' if cost.units > 0 else 'more'}")
+    line = Text.assemble((safe(saving.measure), "cyan"), safe(f" at step {saving.step}: "), _clip(saving.reason, width))
+    return line.append(f"  {', '.join(amounts)}".rstrip(), "dim")
 
 
 def call_line(call: ToolStep, width: int | None = 100) -> Text:
@@ -84,7 +119,7 @@ def call_line(call: ToolStep, width: int | None = 100) -> Text:
 
 def summary(run: Run[Any]) -> Text:
     reason = f" ({_clip(run.reason, 100)})" if run.reason and run.reason != run.status else ""
-    steps = f"{len(run.steps)} step{'s' * (len(run.steps) != 1)}"
+    steps = f"{_count(run)} step{'s' * (_count(run) != 1)}"
     return Text.assemble(f"run {run.id}: ", _status(run.status), f"{reason}, {steps}, {_spend(run.cost, run.usage)}")
 
 
@@ -94,16 +129,23 @@ def tree(run: Run[Any], width: int | None) -> Tree:
     facts["model"] = ", ".join(dict.fromkeys(step.model for step in run.steps))
     root.add(Text(safe(", ".join(f"{name} {value}" for name, value in facts.items() if value)), "dim"))
     root.add(Text.assemble(("input  ", "bold"), _clip(run.input, width)))
+    for fact in run._record.recalled or ():
+        root.add(Text.assemble(("recalled  ", "bold"), _clip(fact, width)))
     for step in run.steps:
         branch = root.add(step_line(step))
         for error in step.errors:
             branch.add(Text(_clip(error, width), "red"))
         if step.text:
-            branch.add(Text(_clip(step.text, width)))
+            text = _clip(step.text, width)
+            branch.add(Text(f"noted: {text}", "dim") if _is_aside(step) else Text(text))
         for call in step.calls:
             branch.add(Text(f"{call.key} ").append(call_line(call, width)))
         if step.note:
             branch.add(Text(_clip(step.note, width), "yellow"))
+    if run.savings:
+        branch = root.add(Text("savings", "bold"))
+        for saving in run.savings:
+            branch.add(_saving_line(saving, width))
     root.add(Text.assemble(("text  ", "bold"), safe(run.text)))
     return root
 
@@ -117,7 +159,7 @@ def table(runs: list[Run[Any]]) -> Table:
     for run in runs:
         started = datetime.fromtimestamp(run._row.created).strftime("%m-%d %H:%M")
         before = (run.id, *[run.scope or ""] * scoped, run.agent)
-        after = (str(len(run.steps)), _cost(run.cost, run.usage), started, _clip(run.input, 30))
+        after = (str(_count(run)), _cost(run.cost, run.usage), started, _clip(run.input, 30))
         rows.add_row(*(Text(safe(cell)) for cell in before), _status(run.status), *map(Text, after))
     return rows
 
@@ -146,10 +188,17 @@ def as_json(run: Run[Any], *, steps: bool = True) -> dict[str, Any]:
         {key: getattr(p, key) for key in ("kind", "step", "tool", "arguments", "note")} for p in run.pending
     ]
     if steps:
-        fields["steps"] = [vars(step) | _spend_fields(step.cost, step.usage) for step in run.steps]
+        fields["recalled"] = run._record.recalled or ()
+        fields["steps"] = [
+            vars(step) | {"purpose": _purpose(step)} | _spend_fields(step.cost, step.usage) for step in run.steps
+        ]
+        fields["savings"] = [vars(saving) | _cost_fields(saving.cost) for saving in run.savings]
     return fields
 
 
 def _spend_fields(cost: Money | None, usage: Usage) -> dict[str, Any]:
-    amount, currency = (None, None) if cost is None else (float(cost), cost.currency)
-    return {"cost": amount, "currency": currency, "usage": msgspec.structs.asdict(usage)}
+    return _cost_fields(cost) | {"usage": msgspec.structs.asdict(usage)}
+
+
+def _cost_fields(cost: Money | None) -> dict[str, Any]:
+    return {"cost": None, "currency": None} if cost is None else {"cost": float(cost), "currency": cost.currency}
