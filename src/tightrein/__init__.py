@@ -28,6 +28,9 @@ from .gate.call import Call
 from .gate.pending import Pending
 from .gate.run import Run, Saving, Step, ToolStep
 from .images import image
+from .knowledge.document import document
+from .knowledge.embeddings import Embeddings
+from .knowledge.knowledge import Hit, Knowledge
 from .knowledge.memory import Memory
 from .messages import Image
 from .models.model import Model
@@ -49,9 +52,12 @@ __all__ = [
     "ContentFiltered",
     "ContextOverflow",
     "Diverged",
+    "Embeddings",
     "HandOff",
+    "Hit",
     "Image",
     "JournalError",
+    "Knowledge",
     "McpServer",
     "Memory",
     "Model",
@@ -74,6 +80,7 @@ __all__ = [
     "ToolError",
     "ToolStep",
     "Usage",
+    "document",
     "events",
     "hand_off",
     "image",

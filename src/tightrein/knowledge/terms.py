@@ -36,6 +36,10 @@ def terms(text: str) -> list[str]:
     return found
 
 
+def is_cjk(term: str) -> bool:
+    return bool(re.match(f"[{_CJK}]", term))
+
+
 @functools.lru_cache(1 << 16)
 def _stem(word: str) -> str:
     if not (word.isascii() and word.isalpha()):
