@@ -24,5 +24,3 @@ def document(path: str | os.PathLike[str]) -> str:
     if reading.gap:
         log.warning("%s %s", path, reading.gap)
     return f"{reading.text}\n\n[This file {reading.gap}]" if reading.gap else reading.text
-
-

@@ -65,11 +65,12 @@ class Hosted:
         worst = Usage(sum(len(text.encode()) + _FRAMING for text in texts), requests=1, estimated=1)
         release, tries = Usage(-worst.input_tokens, requests=-1, estimated=-1), 0
         body = msgspec.json.encode({"model": self._model.id, "input": texts})
+        timeout = self._model.timeout or (10 if len(texts) == 1 else 120)  # a search is waiting for a single text
         while True:
             self._charge(worst)
             try:
                 with ThreadPoolExecutor(1) as pool:  # the caller's thread may be running a loop
-                    reply = pool.submit(lambda: asyncio.run(self._post(body))).result()
+                    reply = pool.submit(lambda: asyncio.run(self._post(body, timeout))).result()
                 break
             except ProviderError as error:
                 if not error.billed:
@@ -85,9 +86,9 @@ class Hosted:
             raise ProviderError(f'"{self._model.name}" did not send one vector for each text, all of one size.')
         return vectors
 
-    async def _post(self, body: bytes) -> _Reply:
+    async def _post(self, body: bytes, timeout: float) -> _Reply:
         try:
-            async with asyncio.timeout(self._model.timeout or 20):
+            async with asyncio.timeout(timeout):
                 return msgspec.json.decode(await self._endpoint.post(body), type=_Reply)
         except TimeoutError:
             raise ProviderError(f'"{self._model.name}" did not answer in time.', transient=True, billed=True) from None
@@ -113,7 +114,7 @@ class Local:
         _need("numpy", "onnxruntime", "tokenizers", "huggingface_hub")
         refuse_if_switched_off(f"local:{source}")
         import onnxruntime
-        from tokenizers import Tokenizer
+        from tokenizers import Padding, Tokenizer, Truncation
 
         try:
             weights = _file(source, "onnx/model.onnx") or _file(source, "model.onnx")
@@ -121,9 +122,9 @@ class Local:
                 raise FileNotFoundError("model.onnx and tokenizer.json were not found in a folder or on Hugging Face")
             onnxruntime.disable_telemetry_events()
             self._session = onnxruntime.InferenceSession(weights, providers=["CPUExecutionProvider"])
-            self._tokenizer = Tokenizer.from_file(str(words))
-            self._tokenizer.enable_truncation(512)
-            self._tokenizer.enable_padding()
+            tokenizer = Tokenizer.from_file(str(words))
+            tokenizer.padding, tokenizer.truncation = Padding(), Truncation(512)
+            self._tokenizer = tokenizer.compile()
             pooling = _file(source, "1_Pooling/config.json")
             self._first = pooling and msgspec.json.decode(pooling.read_bytes()).get("pooling_mode_cls_token")
         except Exception as error:  # both libraries raise a bare Exception
@@ -157,7 +158,8 @@ def _file(source: str, name: str) -> Path | None:
 def _listed(model: Model) -> Price | None:
     """A chat model's look-up wants an output rate, which these have not."""
     try:
-        rate = price_list().find_provider_model(model.id, None, model.provider.listed_as or None, None)[1].prices
+        listed_as = model.provider.listed_as if model.provider.name else "openai"  # as a gateway would pass it on
+        rate = price_list().find_provider_model(model.id, None, listed_as, None)[1].prices
         return Price(rate.input_mtok, 0)  # type: ignore[union-attr, arg-type]
     except (LookupError, AttributeError, ConfigError):
         return None

@@ -10,7 +10,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ..errors import ConfigError
 from .blocks import Chunk, chunks
@@ -30,6 +30,8 @@ _TABLES = {
     # FTS5 can count a term's chunks only by reading through all of them.
     "counts": "TABLE counts (term TEXT PRIMARY KEY, chunks INTEGER) WITHOUT ROWID",
 }
+
+Known: TypeAlias = dict[str, tuple[str, bytes, str]]  # a stamp, a digest and a problem, by path
 
 
 class _Change(NamedTuple):
@@ -77,13 +79,21 @@ class Index:
                 "Or pass index= a file that you can write."
             ) from None
 
-    def update(self, found: dict[str, str], *, only: Iterable[str] | None = None, retry: bool = False) -> list[str]:
-        """Brings the index, or `only` some paths, level with the stamps in `found`. Returns the paths that changed."""
+    def stamps(self, only: Iterable[str] | None = None) -> Known:
+        """What the index holds of every file, or of `only` some."""
         with self.open() as db:
-            known = {os.fsdecode(path): row for path, *row in db.execute("SELECT * FROM files")} if only is None else {}
-            for path in only or ():
-                if row := db.execute("SELECT * FROM files WHERE path = ?", [os.fsencode(path)]).fetchone():
-                    known[path] = row[1:]
+            one = "SELECT * FROM files WHERE path = ?"
+            some = (row for path in only or () for row in db.execute(one, [os.fsencode(path)]))
+            return {
+                os.fsdecode(row[0]): row[1:] for row in (db.execute("SELECT * FROM files") if only is None else some)
+            }
+
+    def update(self, known: Known, found: dict[str, str], *, retry: bool = False) -> list[str]:
+        """Brings the index level with the stamps in `found`, and returns the paths that changed.
+
+        `known` must be the older of the two, or a file that another thread has just added would seem to be gone.
+        """
+        with self.open() as db:
             batch = [_Change(os.fsencode(path), None, chunks=[]) for path in known.keys() - found.keys()]
             changed, size = [], 0
             for path, stamp in found.items():

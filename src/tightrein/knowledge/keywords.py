@@ -10,7 +10,7 @@ from .blocks import SENTENCE_END
 from .index import context
 from .terms import is_cjk, terms
 
-_POSTINGS = 10_000  # scored in one search, so that its time does not grow with the index
+_POSTINGS = 25_000  # scored in one search, so that its time does not grow with the index
 _LEADS = 16  # terms that candidates are found by
 _CANDIDATES = 30
 _K1, _B = 1.2, 0.75  # BM25's usual constants
@@ -26,8 +26,8 @@ def ranked(db: sqlite3.Connection, query: str, k: int, floor: float) -> dict[int
         counts.update(db.execute(f"SELECT * FROM counts WHERE term IN ({','.join('?' * len(batch))})", batch))
     weights = {term: math.log(1 + (total - n + 0.5) / (n + 0.5)) for term, n in counts.items() if n}
     # From 1 for a term in one chunk or none, towards 0 for one in all. The 10 keeps a tiny index from making every
-    # term that it has look common. A Chinese word comes as three terms: two characters and their pair.
-    rarity = {term: (1 - math.log(n or 1, total + 10)) / (3 if is_cjk(term) else 1) for term, n in counts.items()}
+    # term that it has look common.
+    rarity = {term: (1 - math.log(n or 1, total + 10)) * _share(term) for term, n in counts.items()}
     asked = sum(rarity.values())
     needed = floor * min(asked, math.sqrt(_LONG * asked))
     scores = {}
@@ -64,3 +64,8 @@ def _matching(db: sqlite3.Connection, wanted: list[str], joint: str, limit: int)
     match = joint.join(f'"{term}"' for term in wanted)
     scored = "SELECT rowid AS id, bm25(postings) AS score FROM postings WHERE postings MATCH ? LIMIT ?"
     return [id for (id,) in db.execute(f"SELECT id FROM ({scored}) ORDER BY score LIMIT ?", [match, _POSTINGS, limit])]
+
+
+def _share(term: str) -> float:
+    """A Chinese word comes as three terms. Its pair says more than its two characters, which turn up anywhere."""
+    return (0.25 if len(term) == 1 else 0.5) if is_cjk(term) else 1

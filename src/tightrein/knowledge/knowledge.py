@@ -100,8 +100,7 @@ class Knowledge:
         for _ in range(3):
             found = self._find(query, k)
             # A large folder is looked over only now and then, but text that has left a file must not be quoted.
-            paths = {path for path, _ in found}
-            if self._files <= _FEW or not self._index.update(walk(filter(os.path.lexists, paths)), only=paths):
+            if self._files <= _FEW or not self._changed({path for path, _ in found}):
                 break
             self._refresh()
         return [hit for _, hit in found]
@@ -145,11 +144,14 @@ class Knowledge:
                 found.append((os.fsdecode(path), Hit(text, self._source(os.fsdecode(path)), scores[id], *where)))
             return found
 
+    def _changed(self, paths: set[str]) -> list[str]:
+        return self._index.update(self._index.stamps(paths), walk(filter(os.path.lexists, paths)))
+
     def _refresh(self, retry: bool = False) -> list[str]:
         started = time.thread_time()
-        found = walk(self._roots)
+        known, found = self._index.stamps(), walk(self._roots)
         pause = max(2, 50 * (time.thread_time() - started))  # so that looking takes a small share of one core
-        changed = self._index.update(found, retry=retry)
+        changed = self._index.update(known, found, retry=retry)
         unread = {self._source(path): why for path, why in self._index.problems().items()}
         for source, why in sorted(unread.items() - self.unread.items()):
             log.warning("%s %s", source, why)

@@ -74,7 +74,7 @@ class _Page(HTMLParser):
 
     def end_block(self) -> None:
         self._end_cell()
-        self.blocks += [table(self._rows), Block(re.sub(" +\n", "\n", "".join(self._text)).strip(), self._level)]
+        self.blocks += [table(self._rows), Block(re.sub("(?<! ) +\n", "\n", "".join(self._text)).strip(), self._level)]
         self._text, self._rows, self._level = [], [], 0
 
     def _end_cell(self) -> None:

@@ -19,7 +19,7 @@ _TEXTS = {
     **dict.fromkeys([".html", ".htm", ".xhtml"], html),
 }
 _STAMP = 50  # bytes of text that a scanned page may still have: its number, or the scanner's mark
-
+_DRAWN = 2_000  # bytes of drawing that make a page with no text more than blank: its letters may be outlines
 
 
 class Reading(NamedTuple):
@@ -90,7 +90,8 @@ def _pdf(data: bytes) -> tuple[list[Block], str]:
         text = page.extract_text().encode(errors="replace")
         if (size := size + len(text)) > 20 << 20:
             raise ConfigError("holds over 20 MB of text. Split it.")
-        if len(text.strip()) < _STAMP and len(page.images):
+        drawn = not text.strip() and (content := page.get_contents()) is not None and len(content.get_data()) > _DRAWN
+        if drawn or (len(text.strip()) < _STAMP and len(page.images)):
             scanned.append(number)
         # Chinese lines wrap in the middle of a word.
         joined = re.sub(r"(?<=[\u4e00-\u9fff])\n(?=[\u4e00-\u9fff])", "", text.decode())

@@ -58,7 +58,7 @@ class Vectors:
             self._filled = version
 
     def fuse(self, db: sqlite3.Connection, query: str, k: int, scores: dict[int, float]) -> dict[int, float]:
-        """Adds each chunk's likeness to its keyword score, and takes in the chunks that are alike enough without one."""
+        """Adds each chunk's likeness to its keyword score, and takes in chunks that are alike enough without one."""
         ids, matrix, unrelated = self._load(db)
         if not ids or time.monotonic() < self._paused_until:
             return scores
