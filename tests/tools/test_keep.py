@@ -24,10 +24,12 @@ def agent_with(value, times=1, **options):
     )
 
 
-def test_the_whole_result_is_recorded_beside_the_named_fields():
-    run = agent_with(ORDER, keep=FIELDS).run("Go.")
+def test_the_model_is_shown_the_named_fields_and_the_whole_is_recorded():
+    agent = agent_with(ORDER, keep=FIELDS)
+    run = agent.run("Go.")
+    shown = agent.model.requests[1]["messages"][-1]["content"]
+    assert KEPT in shown and "audit" not in shown
     assert json.loads(run.steps[0].calls[0].result) == ORDER
-    assert results()[0]["kept"] == KEPT
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ async def cached_answer(gate: Gate, identity: str, seconds: float, work: Callabl
     record, started = gate.record, gate.record.started
     if gate.row.session or record.requests or (gate.deps is not None and not gate.row.scope):
         return await work()
-    key = to_text(["answer", identity, started.input, started.images, record.recalled])
+    key = to_text(["answer", gate.row.agent, identity, started.input, started.images, record.recalled])
     async with look_up(gate, "", key, seconds) as lookup:
         match lookup.found:
             case [Ended() as first, Saved() as paid]:
