@@ -29,7 +29,7 @@ _TITLES = {
     "step": "step {0}",
     "summary": "summary at step {0}",
     "step summary": "summary of step {0}",
-    "reading": "reading part {2} of the input",
+    "reading": "reading a part of the input",
     "aside": "aside {0}{1}{2}",
 }
 # Control characters, and those that reverse the direction of text: either could disguise what is being approved.
