@@ -2,7 +2,8 @@
 
 from . import events
 from .agent.agent import Agent
-from .agent.runner import DEFAULT_INSTRUCTIONS
+from .agent.context import Context
+from .agent.setup import DEFAULT_INSTRUCTIONS
 from .errors import (
     AlreadyDecided,
     BadKey,
@@ -34,6 +35,8 @@ from .knowledge.knowledge import Hit, Knowledge
 from .knowledge.memory import Memory
 from .messages import Image
 from .models.model import Model
+from .models.routing import Cascade, Fallback, FreshStart, StepDown, Tiers
+from .models.rules import Rules
 from .money import Money, Price, Usage
 from .tools.declare import Tool, tool
 from .tools.mcp import McpServer
@@ -48,11 +51,15 @@ __all__ = [
     "Block",
     "Budget",
     "Call",
+    "Cascade",
     "ConfigError",
     "ContentFiltered",
+    "Context",
     "ContextOverflow",
     "Diverged",
     "Embeddings",
+    "Fallback",
+    "FreshStart",
     "HandOff",
     "Hit",
     "Image",
@@ -67,6 +74,7 @@ __all__ = [
     "Pending",
     "Price",
     "ProviderError",
+    "Rules",
     "Run",
     "RunConflict",
     "RunFailed",
@@ -75,6 +83,8 @@ __all__ = [
     "Saving",
     "SessionBusy",
     "Step",
+    "StepDown",
+    "Tiers",
     "TightreinError",
     "Tool",
     "ToolError",

@@ -3,9 +3,11 @@
 import secrets
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Generic
 
+from ..durations import seconds
 from ..errors import ConfigError
 from ..events import Event
 from ..gate.budget import Budget
@@ -14,12 +16,16 @@ from ..gate.run import Out, Run, load_run
 from ..images import content
 from ..journal.store import Location, open_store
 from ..jsontext import to_text
+from ..knowledge.memory import Memory
 from ..models.model import Model
+from ..models.routing import Route, routed
 from ..tools.toolbox import Toolbox
 from .blocking import block
 from .checks import Checks, Guard
+from .context import Context
 from .output import Output
-from .runner import DEFAULT_INSTRUCTIONS, Runner
+from .runner import Runner
+from .setup import DEFAULT_INSTRUCTIONS, Setup
 from .streaming import Emit, blocking_events, events
 
 if TYPE_CHECKING:
@@ -34,7 +40,7 @@ class Agent(Generic[Out]):
         run = agent.run("Where is order A1001?", id="ticket-42")
 
     Args:
-        model: A `Model`, or "provider:name".
+        model: A `Model`, "provider:name", or a route such as `Cascade(...)`.
         name: Runs belong to an agent by its name, so give each agent that shares a journal its own.
         instructions: The system prompt. It replaces `DEFAULT_INSTRUCTIONS`.
         tools: Functions, plain or declared with `@tool`. No other tool can run.
@@ -43,11 +49,14 @@ class Agent(Generic[Out]):
         input_guards: Each takes the input before any model does, and may raise `Block` or `HandOff`.
         output_guards: Likewise for the text that the run ends with, before the caller sees it.
         budget: The limits of each run.
+        context: How the history is kept small.
+        memory: Carries conclusions and preferences from run to run, within a scope.
+        cache: How long the answer to an identical input is reused, such as "1h". Only runs that just read are kept.
         finish: Takes a run that is ending as done, stopped or handed off, and returns the text that it ends with.
         journal: A SQLite file or ":memory:". By default `TIGHTREIN_DB`, else `.tightrein/runs.db`.
     """
 
-    model: Model
+    model: Model | Route
     name: str
     instructions: str
     tools: tuple[Callable[..., Any], ...]
@@ -57,7 +66,7 @@ class Agent(Generic[Out]):
 
     def __init__(
         self,
-        model: Model | str,
+        model: Model | Route | str,
         *,
         name: str = "agent",
         instructions: str = DEFAULT_INSTRUCTIONS,
@@ -67,15 +76,20 @@ class Agent(Generic[Out]):
         input_guards: Iterable[Guard] = (),
         output_guards: Iterable[Guard] = (),
         budget: Budget | None = None,
+        context: Context | None = None,
+        memory: Memory | None = None,
+        cache: str | float | timedelta | None = None,
         finish: Callable[[Run[Any]], str] | None = None,
         journal: Location = None,
     ) -> None:
         self._runner: Runner
-        model, budget = model if isinstance(model, Model) else Model(model), budget or Budget()
+        model, budget, context = routed(model), budget or Budget(), Context() if context is None else context
         for option, value, kind in (
             ("name", name, str),
             ("instructions", instructions, str),
             ("budget", budget, Budget),
+            ("context", context, Context),
+            ("memory", Memory() if memory is None else memory, Memory),
         ):
             if not isinstance(value, kind):
                 raise ConfigError(f"Agent({option}={value!r:.80}) must be a {kind.__name__}.")
@@ -85,7 +99,9 @@ class Agent(Generic[Out]):
                 raise ConfigError(f"Agent({option}={function!r:.80}) must be a function.")
         guards = _functions("input_guards", input_guards), _functions("output_guards", output_guards)
         checks = Checks(None if output in (None, str) else Output(output), validate, *guards, finish)
-        runner = Runner(model, to_text(instructions), Toolbox(tools), budget, checks)
+        setup = Setup(model, to_text(instructions), Toolbox(tools), checks, context)
+        setup.rule_tools  # noqa: B018  (so that a mistake in one is reported now)
+        runner = Runner(setup, budget, memory, 0 if cache is None else seconds(cache))
         vars(self).update(model=model, name=name, instructions=instructions, tools=tools, budget=budget)
         vars(self).update(finish=finish, journal=journal, _runner=runner)
 

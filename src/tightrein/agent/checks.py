@@ -41,18 +41,18 @@ class Checks:
         """How the run ends if a guard refuses its input. An input that a model has seen has passed already."""
         return None if gate.record.requests else await _guard(gate, self.input_guards, gate.record.started.input)
 
-    async def answer(self, gate: Gate, text: str) -> Ended | str:
+    async def answer(self, gate: Gate, text: str, more: Sequence[Callable[[Any], object]]) -> Ended | str:
         """The end of a run that has this answer, or what is wrong with it, in words for the model."""
         try:
             json = self.output.find(text) if self.output else ""
         except ValueError as error:
             return f"Your answer does not fit the schema. {error}. Give it again, as one JSON object and nothing else."
-        if self.validate:
-            verdict, refusal = await _call(gate, self.validate, self.output.value(json) if self.output else text)
+        for check in filter(None, [self.validate, *more]):
+            verdict, refusal = await _call(gate, check, self.output.value(json) if self.output else text)
             if isinstance(refusal, ValueError | ToolError) or verdict is False:
                 why = "It failed a check" if refusal is None else mask(to_text(str(refusal))).rstrip(".")
                 return f"Your answer was refused. {why}. Give a corrected one."
-            _fail_on("validate=", refusal)
+            _fail_on("validate=" if check is self.validate else "check=", refusal)
         return Ended("done", text=json or text, output=json)
 
     async def after(self, gate: Gate, ended: Ended) -> Ended:

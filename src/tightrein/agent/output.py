@@ -26,6 +26,7 @@ class Output:
             why = str(error).split(". ")[0]
             raise ConfigError(f"Agent(output={kind!r:.80}) must be a type that JSON can carry: {why}.") from None
         self._wrapped = "properties" not in self._own
+        self.is_choice = "enum" in self._own or self._own.get("type") == "boolean"
         self.schema = self._own
         if self._wrapped:  # providers constrain only objects
             inner = dict(self._own)

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 from ..errors import ConfigError, JournalError, RunConflict, RunFailed, SessionBusy
@@ -14,29 +14,23 @@ from ..gate.gate import Gate, Halt
 from ..gate.run import Run
 from ..journal.entries import Ended
 from ..journal.store import Row, Store
+from ..knowledge.memory import Memory
 from ..masking import describe
-from ..models.model import Model
-from ..models.prompt import Opening
-from ..tools.toolbox import Toolbox
-from .checks import Checks
-from .history import ended_turn
+from .answers import cached_answer
 from .loop import Loop
+from .remembering import recall, remember
 from .sessions import earlier_turns
+from .setup import Setup
+from .steering import Steering
 from .streaming import Emit, Feed
-
-DEFAULT_INSTRUCTIONS = (
-    "Do not repeat an action that failed: try another way. Answer as soon as you have enough. "
-    "If the material you have does not tell, say so instead of guessing."
-)
 
 log = logging.getLogger("tightrein")
 _driving: set[asyncio.Task[Any]] = set()  # an event loop holds its tasks only weakly
 
 
 class Runner:
-    def __init__(self, model: Model, instructions: str, toolbox: Toolbox, budget: Budget, checks: Checks) -> None:
-        self._model, self._instructions, self._toolbox = model, instructions, toolbox
-        self._budget, self.checks = budget, checks
+    def __init__(self, setup: Setup, budget: Budget, memory: Memory | None, cache: float) -> None:
+        self._setup, self.checks, self._budget, self._memory, self._cache = setup, setup.checks, budget, memory, cache
 
     async def advance(self, store: Store, claim: Claim, emit: Emit | None = None) -> Run[Any]:
         feed = Feed(emit, self.checks.held) if emit else None
@@ -97,10 +91,8 @@ class Runner:
         return run
 
     async def _work(self, gate: Gate, claim: Claim, feed: Feed | None) -> Ended:
-        turns = await earlier_turns(gate, partial(self._recover, gate.store, claim)) if gate.row.session else []
-        if self.checks.input_guards:
-            turns = [turn for turn in turns if turn._record.requests]  # the others' input never passed the guards
-        gate.said = (*(turn.input for turn in turns), *gate.said)
+        recover, guarded = partial(self._recover, gate.store, claim), bool(self.checks.input_guards)
+        turns = await earlier_turns(gate, recover, guarded=guarded) if gate.row.session else []
         budget = self._budget
         for nearer in (gate.record.budget, claim.budget):
             budget = nearer.over(budget) if nearer else budget
@@ -108,14 +100,19 @@ class Runner:
         if refused := await self.checks.before(gate):
             return refused
         await pictures.load(gate.store, [gate.record, *(turn._record for turn in turns)])
-        loop = Loop(gate, self._opening(gate.said[0]), self._instructions, self._toolbox, self.checks, feed)
+        if self._memory:
+            await recall(gate, self._memory, [fact for turn in turns for fact in turn._record.recalled or ()])
+        work = Loop(gate, self._setup, turns, feed).run
         try:
-            ended = await loop.run([item for turn in turns for item in ended_turn(turn)])
+            ended = await (cached_answer(gate, self._setup.identity, self._cache, work) if self._cache else work())
         except Halt as halt:
             if halt.reason != "time":
                 raise
             ended = Ended("stopped", "time")
-        return await self.checks.after(gate, ended)
+        ended = await self.checks.after(gate, ended)
+        if self._memory and gate.record.answered:  # a rule's or a cached answer costs nothing, and teaches nothing
+            await remember(gate, self._memory, Steering(gate, self._setup.route).choose("summarise").model, ended)
+        return ended
 
     async def _recover(self, store: Store, claim: Claim, crashed: Row) -> bool:
         try:
@@ -125,20 +122,6 @@ class Runner:
         except RunFailed:
             pass  # it has ended, and this turn may fare better
         return True
-
-    def _opening(self, first_input: str) -> Opening:
-        # The text protocol speaks the language of the agent's own instructions, or else the user's.
-        if self._model.uses_text and self._instructions in ("", DEFAULT_INSTRUCTIONS):
-            return self._opening_in(first_input)
-        return self._fixed_opening
-
-    @cached_property
-    def _fixed_opening(self) -> Opening:
-        return self._opening_in(self._instructions)
-
-    def _opening_in(self, language_of: str) -> Opening:
-        schema = self.checks.output.schema if self.checks.output else None
-        return Opening(self._model, self._instructions, self._toolbox.specs, language_of, schema)
 
 
 def _carrying(failure: RunFailed, run: Run[Any]) -> RunFailed:

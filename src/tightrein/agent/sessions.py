@@ -2,18 +2,24 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
+import msgspec
+
 from ..errors import SessionBusy
+from ..gate import pictures
 from ..gate.claims import POLL_SECONDS
 from ..gate.gate import Gate
 from ..gate.record import Record
 from ..gate.run import Run, load_run
+from ..journal.entries import Started
 from ..journal.sqlite import Connection
 from ..journal.store import Row
+from .history import handle_prefix
 
 
-async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]]) -> list[Run[Any]]:
+async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]], *, guarded: bool) -> list[Run[Any]]:
     """Waits for this run's turn. `recover` finishes an earlier turn whose owner died, and says whether it could."""
     store = gate.store
     while ahead := await store.commits.submit(lambda db: store.turn_ahead(db, gate.row)):
@@ -26,8 +32,38 @@ async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]]) -
             busy.run = await load_run(store, ahead.scope, ahead.id)
             raise busy
 
-    def begin(db: Connection) -> list[tuple[Row, list[str]]]:
-        store.begin_turn(db, gate.lease)
-        return [(row, store.bodies(db, row.key)) for row in store.turns_before(db, gate.row)]
+    starts, found = await store.commits.submit(partial(_begin, gate))
+    firsts = [(store.decode_run([body])[0], asked) for _, body, asked in starts]
+    # An input that never passed the guards must not reach a model by way of a later turn.
+    gate.said = (
+        *(first.input for first, asked in firsts if isinstance(first, Started) and (asked or not guarded)),
+        *gate.said,
+    )
+    turns: list[Run[Any]] = [Run(store, row, Record(store.decode_run(bodies))) for row, bodies in found]
+    return [turn for turn in turns if turn._record.requests or not guarded]
 
-    return [Run(store, row, Record(store.decode_run(bodies))) for row, bodies in await store.commits.submit(begin)]
+
+def _begin(gate: Gate, db: Connection) -> tuple[list[tuple[int, str, bool]], list[tuple[Row, list[str]]]]:
+    """Reads back only as far as the latest summary leaves anything to send."""
+    store, found, first = gate.store, [], 0
+    store.begin_turn(db, gate.lease)
+    for row in reversed(store.turns_before(db, gate.row)):
+        if row.turn < first:
+            break
+        found.append((row, bodies := store.bodies(db, row.key)))
+        if not first and (body := next((b for b in reversed(bodies) if b.startswith('{"kind":"compacted"')), "")):
+            first = msgspec.json.decode(body)["turn"]
+    return store.starts_before(db, gate.row), found[::-1]
+
+
+async def record_of(gate: Gate, prefix: str) -> Record | None:
+    """The turn of this session that a handle belongs to."""
+    store = gate.store
+    if prefix in ("", handle_prefix(gate.record.started.nonce)):
+        return gate.record
+    for key, body, _ in reversed(await store.commits.submit(lambda db: store.starts_before(db, gate.row))):
+        if isinstance(first := store.decode_run([body])[0], Started) and handle_prefix(first.nonce) == prefix:
+            record = Record(store.decode_run(await store.commits.submit(partial(store.bodies, key=key))))
+            await pictures.load(store, [record])
+            return record
+    return None

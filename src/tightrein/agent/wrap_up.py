@@ -1,17 +1,17 @@
 """The last call of a stopped run: tools off, and its prompt trimmed until it fits what is left."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ..errors import ProviderError
 from ..gate.budget import WRAP_UP_INPUT, WRAP_UP_OUTPUT
 from ..gate.gate import Gate, Halt
 from ..gate.model_calls import call_model, fit
-from ..journal.entries import ModelResult
-from ..messages import Message, Reply, Result, User
+from ..messages import User
 from ..models.model import Model
 from ..models.prompt import Opening, Prompt
-from .history import excerpt, so_far
+from .conversation import Conversation
+from .history import excerpt, lines, shortened
 
 _NOTE = (
     "This run must stop now ({}), and tools are off. In the user's language, give the best answer that you can from "
@@ -24,13 +24,13 @@ log = logging.getLogger("tightrein")
 
 
 async def wrap_up(
-    gate: Gate, step: str, model: Model, instructions: str, past: Sequence[Message | ModelResult], reason: str
+    gate: Gate, step: str, model: Model, instructions: str, conversation: Conversation, reason: str
 ) -> str:
     """The model's best partial answer, or "" if there is no room for one."""
     request = gate.record.answer(step)
     if not request and gate.record.answered < gate.limits.steps:
         note = _NOTE.format(_CAUSES.get(reason) or f"its budget of {reason} is spent")
-        prompts = _ever_shorter(model, instructions, past, list(so_far(gate.record)), note)
+        prompts = _ever_shorter(model, instructions, conversation, note)
         prompt = next((prompt for prompt in prompts if _fits(gate, model, prompt)), None)
         try:
             if prompt and not isinstance(answer := await call_model(gate, step, prompt, hold_back=False), str):
@@ -52,35 +52,24 @@ def _fits(gate: Gate, model: Model, prompt: Prompt) -> bool:
     )
 
 
-def _ever_shorter(
-    model: Model,
-    instructions: str,
-    past: Sequence[Message | ModelResult],
-    now: Sequence[Message | ModelResult],
-    note: str,
-) -> Iterator[Prompt]:
-    """The run as a transcript in one message. With no calls in it, every server takes it and any part can be cut."""
-    earlier, (task, *work) = list(_lines(past)), _lines(now)
+def _ever_shorter(model: Model, instructions: str, conversation: Conversation, note: str) -> Iterator[Prompt]:
+    """The conversation as a transcript in one message."""
+    blocks, turn = conversation.blocks, conversation.turn
+    start = next(index for index, block in enumerate(blocks) if block.turn is turn)
+    newest = next((step for step in reversed(turn.record.requests) if step.isdigit() and turn.record.answer(step)), "")
+    if newest and int(newest) > blocks[-1].step:  # the reply that stopped the run
+        blocks = [*blocks, *filter(None, [turn.step(newest, None)])]
+    earlier, (task, *work) = (
+        list(lines(message for block in part for message in block.messages))
+        for part in (blocks[:start], blocks[start:])
+    )
     size = max(sum(len(text.encode()) for text in (*earlier, task, *work, instructions)) * 2, _SMALLEST)
     while size >= _SMALLEST:
-        parts = [_shorten(earlier, size // 2), excerpt(task, size // 2, ""), _shorten(work, size), note]
-        opening = Opening(model, excerpt(instructions, size // 2, ""), ())
+        parts = [_shorten(earlier, size // 2), excerpt(task, size // 2), _shorten(work, size), note]
+        opening = Opening(model, excerpt(instructions, size // 2), ())
         yield Prompt(opening, [User("\n\n".join(filter(None, parts)))])
         size = size * 3 // 4
 
 
-def _lines(items: Sequence[Message | ModelResult]) -> Iterator[str]:
-    for item in items:
-        if isinstance(item, User):
-            yield f"User: {item.text}"
-        elif isinstance(item, Result):
-            yield f"You called {item.call.name}({item.call.arguments}) and got: {item.text}"
-        elif isinstance(item, Reply) and item.text:
-            yield f"You: {item.text}"
-
-
-def _shorten(lines: list[str], size: int) -> str:
-    """Cuts the long lines first, so that each step stays in view for as long as it can."""
-    if sum(len(line.encode()) + 1 for line in lines) > size:
-        lines = [excerpt(line, max(size // len(lines), 200), "") for line in lines]
-    return excerpt("\n".join(lines), size, "")
+def _shorten(texts: list[str], size: int) -> str:
+    return excerpt("\n".join(shortened(texts, size)), size)

@@ -69,6 +69,14 @@ class Limits:
         self.steps = 20 if budget.steps is None else budget.steps
         self.seconds = 600.0 if budget.seconds is None else budget.seconds
 
+    def share_left(self, spent: dict[str, int], used: int) -> float:
+        """Of the money or the tokens, whichever is less."""
+        shares = [1 - used / self.tokens] if self.tokens else []
+        if self.cost:
+            paid = sum(Money.of(units, billed).to(self.cost.currency).units for billed, units in spent.items())
+            shares.append(1 - paid / self.cost.units)
+        return min(shares, default=1.0)
+
     def fit(
         self, spent: dict[str, int], used: int, input: int, cap: int, price: Price | None, *, hold_back: bool
     ) -> Fit:

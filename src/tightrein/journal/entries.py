@@ -20,6 +20,7 @@ Ending: TypeAlias = Literal["done", "handed_off"]
 Outcome: TypeAlias = Literal["ok", "error", "failed", "rejected", "cancelled"]
 # "refused" comes only from a tool that raised ToolError after its timeout.
 Verdict: TypeAlias = Literal["approved", "rejected", "resolved", "retried", "refused"]
+RULE = "rule"  # stands as the model of a reply that a rule gave
 
 
 class _Entry(msgspec.Struct, tag_field="kind", kw_only=True, omit_defaults=True, frozen=True, gc=False):
@@ -135,7 +136,7 @@ class Told(_Entry, tag="told", frozen=True):
     step: str
     note: str = ""
     excerpt: int = 0
-    withdrawn: bool = False  # the reply failed a check, and the next model is not shown it
+    escalated: str = ""  # why the next model takes over; it is not shown a reply that made no calls
 
 
 class Masked(_Entry, tag="masked", frozen=True):
@@ -168,6 +169,7 @@ class Compacted(_Entry, tag="compacted", frozen=True):
     run: str  # a nonce
     upto: int
     state: TaskState
+    handles: bool = False  # whether a tool's result is among what is left out
 
 
 class Restarted(_Entry, tag="restarted", frozen=True):

@@ -59,6 +59,13 @@ class Store:
         place = (row.scope, row.session, row.turn)
         return self._rows(db, "WHERE scope = ? AND session = ? AND turn < ? ORDER BY turn", *place)
 
+    def starts_before(self, db: Connection, row: Row) -> list[tuple[int, str, bool]]:
+        """Each earlier turn's key and first entry, and whether it got as far as a model."""
+        sql = """SELECT key, (SELECT body FROM entries WHERE run = key ORDER BY seq LIMIT 1),
+            EXISTS (SELECT 1 FROM entries WHERE run = key AND body LIKE '{"kind":"model_intent"%')
+            FROM runs WHERE scope = ? AND session = ? AND turn < ? ORDER BY turn"""
+        return db.execute(sql, (row.scope, row.session, row.turn)).fetchall()
+
     def turn_ahead(self, db: Connection, row: Row) -> Row | None:
         """The first earlier turn of the session that is unfinished. A cancelled one may still be in a write."""
         where = "WHERE scope = ? AND session = ? AND turn < ? AND (status = 'waiting' OR owner IS NOT NULL)"

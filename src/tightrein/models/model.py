@@ -18,6 +18,12 @@ from .wire import Wire
 _FREE = Price(0, 0)
 
 
+@dataclass
+class Outage:
+    until: float = 0.0  # by the monotonic clock
+    cause: str = ""
+
+
 @dataclass(frozen=True)
 class Model:
     """`Model("deepseek:deepseek-flash")`, `Model("local:HUB_NAME_OR_PATH")`, or `Model("name", base_url=...)`.
@@ -152,6 +158,11 @@ class Model:
     def confirmed(self) -> set[str]:
         """Request fields that this server might have ignored, and has been seen not to."""
         return set()
+
+    @cached_property
+    def outage(self) -> Outage:
+        """The last one, so that other runs need not each wait to find it out."""
+        return Outage()
 
     @cached_property
     def _listing(self) -> Listing | None:

@@ -24,6 +24,7 @@ class Mark(NamedTuple):
     messages: int
     digest: int
     input_bound: int
+    size: int
 
 
 class Opening:
@@ -68,7 +69,7 @@ class Opening:
         self.caps = model.cap_parameters
         sent = b"".join([self.head, *self.messages, *self.formats.values()])
         bound = len(sent) + REQUEST_FRAMING + _TOOLS_FRAMING * bool(tools or holds)
-        self.mark = Mark(len(self.messages), zlib.crc32(sent), bound)
+        self.mark = Mark(len(self.messages), zlib.crc32(sent), bound, len(sent))
 
 
 def members(fields: Mapping[str, Any]) -> bytes:

@@ -15,31 +15,34 @@ from .wire import OnDelta, Reader, StreamFailed
 
 __all__ = ["Mark", "Opening", "Prompt", "image_tokens"]
 
+IMAGE_BYTES = 4_000  # of text that costs about as much as a picture
 _MESSAGE_FRAMING = 8  # tokens that a chat template adds beyond the bytes that we send
 
 
 class Prompt:
     on_delta: OnDelta | None = None  # when it is set, `send` streams
     most: int | None = None  # an output cap of this call's own
+    last_count: tuple[int, int] | None = None  # the provider's tokens, and the size that they were counted at
     _reader: Reader | None = None
 
     def __init__(self, opening: Opening, messages: Iterable[Message] = ()) -> None:
-        self._opening, self._model = opening, opening.model
+        self.opening, self._model = opening, opening.model
         self._messages = list(opening.messages)
         self._ids: set[str] = set()
-        _, self.digest, self.input_bound = opening.mark
+        _, self.digest, self.input_bound, self.size = opening.mark
         self.name, self.retries = self._model.name, self._model.retries
         self.timeout = self._model.timeout or self._model.provider.timeout
         self.extend(messages)
 
     def extend(self, messages: Iterable[Message]) -> None:
         """The results of one reply must come in one call."""
-        text_mode = self._opening.text_mode
+        text_mode = self.opening.text_mode
         batch = list(map(text_mode.lower, messages) if text_mode else messages)
-        for encoded in self._opening.wire.encode(batch):
+        for encoded in self.opening.wire.encode(batch):
             self._messages.append(encoded)
             self.digest = zlib.crc32(encoded, self.digest)
             self.input_bound += len(encoded) + _MESSAGE_FRAMING  # no token is shorter than a byte
+            self.size += len(encoded)
         for message in batch:
             if isinstance(message, Reply):
                 self._ids.update(call.id for call in message.calls)
@@ -47,17 +50,25 @@ class Prompt:
             for image in message.images:
                 in_base64 = (len(image.data) + 2) // 3 * 4
                 self.input_bound += image_tokens(image) * self._model.provider.image_scale - in_base64
+                self.size += IMAGE_BYTES - in_base64
 
     def counted(self, digest: int, usage: Usage) -> None:
         """Takes the provider's own count in place of the bound, if it counted exactly this prompt."""
         if digest == self.digest and not usage.estimated:
             self.input_bound = usage.input_tokens + REQUEST_FRAMING
+            self.last_count = usage.input_tokens, self.size
+
+    @property
+    def tokens(self) -> int:
+        """An estimate, for the window. Money is reserved by `input_bound`."""
+        tokens, size = self.last_count or (0, 0)
+        return tokens + (self.size - size) * 2 // 7 if self.size >= size else tokens * self.size // size
 
     def mark(self) -> Mark:
-        return Mark(len(self._messages), self.digest, self.input_bound)
+        return Mark(len(self._messages), self.digest, self.input_bound, self.size)
 
     def rewind(self, mark: Mark) -> None:
-        count, self.digest, self.input_bound = mark
+        count, self.digest, self.input_bound, self.size = mark
         del self._messages[count:]
 
     @property
@@ -80,7 +91,7 @@ class Prompt:
 
     async def send(self, cap: int) -> tuple[Reply, Usage | None]:
         self._reader = None
-        opening, model, on_delta = self._opening, self._model, self.on_delta
+        opening, model, on_delta = self.opening, self._model, self.on_delta
         screen = Screen(on_delta, opening.protocol) if on_delta and opening.protocol else None
         while True:
             fields = closing_fields(opening, cap, streamed=on_delta is not None)
@@ -111,7 +122,7 @@ class Prompt:
         return with_ids(reply, len(self._messages), self._ids), usage
 
     async def _exchange(self, body: bytes, on_delta: OnDelta | None) -> tuple[Reply, Usage | None]:
-        wire, transport = self._opening.wire, self._model.transport
+        wire, transport = self.opening.wire, self._model.transport
         if on_delta is None:
             return wire.parse(await transport.post(body))
         reader = self._reader = wire.reader(on_delta)

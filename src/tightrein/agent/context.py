@@ -1,0 +1,262 @@
+"""`Context`, and the policy that keeps a run's requests cheap and inside the window."""
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from ..errors import ConfigError, ContextOverflow
+from ..gate.gate import Gate
+from ..gate.model_calls import fit
+from ..journal.entries import Compacted, Masked, Saved, Told
+from ..messages import Result
+from ..models.model import Model
+from ..models.prompt import Prompt
+from ..money import Money, Price, Usage
+from .asides import prepare
+from .conversation import Conversation
+from .history import Block
+from .masks import Masks
+from .summaries import condensed, room_in, step_summary, summarised, unsummarised
+from .task_state import with_record_of
+
+EXCERPT_BYTES, _SMALLEST_EXCERPT = 16_000, 512
+_NO_LIMIT = 10**12
+_MOST_OVERFLOWS = 8  # in one step; each halves the request
+
+log = logging.getLogger("tightrein")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """How an agent's history is kept small. The default needs no settings.
+
+    Args:
+        keep: How many of the newest steps are always sent whole.
+        limit: Summarise above this many tokens, if that comes before two thirds of the window.
+        every: Summarise once this many steps have gathered, whatever their size.
+        each_step: Replace each long result with a short summary once the model has read it.
+        model: The model that writes summaries. By default the agent's own, or its `summarise` tier.
+        off: Send the history untouched. A result is cut only where the budget could not pay for it.
+    """
+
+    keep: int = 3
+    limit: int | None = None
+    every: int | None = None
+    each_step: bool = False
+    model: Model | str | None = None
+    off: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("keep", "limit", "every"):
+            value = getattr(self, name)
+            if (value is not None or name == "keep") and not (type(value) is int and value > 0):
+                raise ConfigError(f"Context({name}={value!r}) must be a whole number above zero.")
+        if self.off and (self.limit or self.every or self.each_step):
+            raise ConfigError("Context(off=True) makes no summaries, so it takes no limit, every or each_step.")
+        if not isinstance(self.model, Model | None):
+            object.__setattr__(self, "model", Model(self.model))
+
+
+class Policy:
+    """A `Context` at work in one run. Each change is an entry, so it is made once."""
+
+    def __init__(
+        self, gate: Gate, context: Context, conversation: Conversation, summariser: Callable[[], Model]
+    ) -> None:
+        self._gate, self._context, self._conversation, self._summariser = gate, context, conversation, summariser
+        self._masks = Masks(conversation, context.keep)
+        self._windows: dict[int, int] = {}  # by model, what its overflows have shown
+        self._overflows: list[str] = []
+        self._no_summaries = False  # a summarising call failed, so none is tried until one is needed
+        self._spared_tokens = 0
+        self._spared: Money | None = Money()
+
+    def excerpt_bytes(self, model: Model, results: int) -> int:
+        """What each of a reply's results is cut to."""
+        if self._context.off:
+            return _NO_LIMIT
+        return min(EXCERPT_BYTES, max(self._window(model) // 2 // max(results, 1), _SMALLEST_EXCERPT))
+
+    def restart(self) -> None:
+        self._conversation.rebuild()
+        self._masks.reset()
+
+    async def prompt(self, step: str, model: Model) -> Prompt | str:
+        """The request for this step, or the budget field that ran out while an input was being read in parts."""
+        context, conversation = self._context, self._conversation
+        prompt = conversation.prompt(model)
+        if context.off:
+            return prompt
+        window, overflowed = self._window(model), step in self._overflows
+        limit = min(window * 2 // 3, context.limit or _NO_LIMIT)
+        if context.each_step:
+            await self._summarise_last_read(step)
+        crowded = prompt.tokens > limit
+        prompt = self._mask(step, model, anyway=crowded)
+        if crowded and prompt.tokens > limit * 3 // 4:
+            await self._compact(step, limit, needed=overflowed or prompt.tokens > window)
+        elif context.every and sum(bool(block.step) for block in conversation.blocks) >= context.every:
+            await self._compact(step, limit, keep=min(context.keep, context.every // 2))
+        else:
+            return prompt
+        prompt = conversation.prompt(model)
+        # An estimate can be a third too high, and an input that fits must not be cut on its word.
+        if prompt.tokens > (limit if overflowed else window * 2) and (spent := await self._condense(prompt, limit)):
+            return spent
+        if (prompt := conversation.prompt(model)).tokens > (limit if overflowed else window):
+            self._shrink(model, lambda prompt: prompt.tokens <= limit, or_least=True)
+        return conversation.prompt(model)
+
+    def overflowed(self, step: str, model: Model, prompt: Prompt) -> bool:
+        """Notes that the provider refused this prompt as too long, and says whether to try a shorter one."""
+        self._overflows.append(step)
+        self._windows[id(model)] = min(self._window(model), prompt.tokens * 3 // 4)
+        return not self._context.off and self._overflows.count(step) <= _MOST_OVERFLOWS
+
+    def afford(self, model: Model) -> bool:
+        """Cuts the newest results until the budget can pay for them, if it then can."""
+        return self._shrink(model, lambda prompt: bool(fit(self._gate, prompt, hold_back=True)[0].cap))
+
+    def _shrink(self, model: Model, fits: Callable[[Prompt], bool], *, or_least: bool = False) -> bool:
+        conversation, last = self._conversation, self._conversation.blocks[-1]
+        sizes = [len(message.text.encode()) for message in last.messages if isinstance(message, Result)]
+        if last.turn is not conversation.turn or (limit := max(sizes, default=0)) <= _SMALLEST_EXCERPT:
+            return False
+        before = self._gate.record.told.get(str(last.step)) or Told(str(last.step))
+        had_handles, limit = conversation.has_handles, min(limit, before.excerpt or limit)
+        while limit > _SMALLEST_EXCERPT:
+            limit = max(limit * 2 // 3, _SMALLEST_EXCERPT)
+            conversation.retell(told := replace(before, excerpt=limit, at=round(time.time(), 3)))
+            if fits(conversation.prompt(model)) or (or_least and limit == _SMALLEST_EXCERPT):
+                self._gate.append(told)
+                return True
+        # The run stops whatever is cut, so its wrap-up, and a resume with more budget, get more.
+        conversation.retell(before)
+        conversation.has_handles = had_handles
+        return False
+
+    def sent(self, prompt: Prompt) -> None:
+        """Counts what the masks kept out of a request that was answered."""
+        if self._conversation.hidden:
+            tokens = self._conversation.hidden * prompt.tokens // prompt.size
+            self._spared_tokens += tokens
+            self._spare(prompt, Usage(tokens, cached_tokens=tokens), 1)
+
+    def close(self) -> None:
+        if self._spared_tokens:
+            reason = "old results and arguments were sent as stubs"
+            self._gate.append(Saved("", "masks", reason, self._spared_tokens, self._spared))
+
+    def _window(self, model: Model) -> int:
+        return self._windows.get(id(model)) or model.known_window or _NO_LIMIT
+
+    def _price(self, prompt: Prompt) -> Price | None:
+        return prompt.price(prompt.tokens, now := time.time(), now)
+
+    def _spare(self, prompt: Prompt, usage: Usage, sign: int) -> None:
+        price = self._price(prompt)
+        if price is None or self._spared is None:
+            self._spared = None
+        else:
+            self._spared += price.of(usage) if sign > 0 else -price.of(usage)
+
+    def _mask(self, step: str, model: Model, *, anyway: bool) -> Prompt:
+        gate, prompt = self._gate, self._conversation.prompt(model)
+        if not self._masks.may_be_due(anyway=anyway):
+            return prompt
+        bound, head = prompt.input_bound, prompt.opening.mark.input_bound
+        left = gate.limits.steps - gate.record.answered
+        if not (batch := self._masks.due(step, self._price(prompt), left, anyway=anyway)):
+            return prompt
+        gate.append(batch)
+        prompt = self._conversation.prompt(model)
+        # Taking text out adds no tokens, so the provider's count still bounds all but the stubs and the new tool.
+        added = sum(len(stub.encode()) for stub in (*batch.results.values(), *batch.arguments.values())) * 2
+        prompt.input_bound = min(prompt.input_bound, bound + added + prompt.opening.mark.input_bound - head)
+        chilled = max(self._masks.chilled, 0) * prompt.tokens // prompt.size
+        self._spare(prompt, Usage(chilled, cache_write_tokens=chilled), -1)
+        self._spare(prompt, Usage(chilled, cached_tokens=chilled), 1)
+        return prompt
+
+    async def _summarise_last_read(self, step: str) -> None:
+        conversation = self._conversation
+        index = len(conversation.blocks) - 2
+        if index < conversation.masked_until or not (block := conversation.blocks[index]).step:
+            return
+        long = [
+            n for n, each in enumerate(block.messages) if isinstance(each, Result) and len(each.text.encode()) > 800
+        ]
+        if long and (summary := await step_summary(self._gate, f"{step}e", await self._writer(), block)):
+            handles = [f"{block.turn.prefix}{block.step}.{position}" for position in long]
+            stubs = {handle: f"[hidden, handle {handle}]" for handle in handles}
+            stubs[handles[0]] += f" {summary}"
+            self._gate.append(batch := Masked(step, stubs))
+            conversation.mask(batch, index, index + 1)
+
+    async def _compact(self, step: str, limit: int, *, needed: bool = False, keep: int | None = None) -> None:
+        """Summarises all but the newest `keep` blocks, or all but what fills a third of `limit` tokens."""
+        gate, conversation = self._gate, self._conversation
+        if keep is None:
+            keep, room = 1, limit - conversation.blocks[-1].size
+            while keep < len(conversation.blocks) and (room := room - conversation.blocks[-keep - 1].size) >= 0:
+                keep += 1
+            # Where the instructions or the input are what fills the window, a summary at every step would not help.
+            if not needed and sum(block.size for block in conversation.blocks[1:-keep]) < limit // 2:
+                return
+        keep, room = max(keep, 1), min(max(limit // 4, 300), 4_000)
+        if self._no_summaries and not needed:
+            return
+        model = await self._writer()
+        most = room_in(model)
+        while part := self._oldest(keep, most):
+            last, state = part[-1], with_record_of(conversation.state, part, room)
+            try:
+                read = await summarised(gate, step, model, state, part, room, most)
+            except ContextOverflow:
+                if (most := most // 2) >= _SMALLEST_EXCERPT:
+                    continue
+                read = None
+            if read is None and not needed:
+                self._no_summaries = True
+                return
+            # A turn's input stays in view for as long as any of its steps does.
+            turn = conversation.blocks[len(part)].turn
+            state = read or unsummarised(state, part, room)
+            handles = conversation.has_handles or any(isinstance(m, Result) for block in part for m in block.messages)
+            upto = last.step if last.turn is turn else 0
+            gate.append(Compacted(step, turn.number or 0, turn.record.started.nonce, upto, state, handles))
+            self.restart()
+            log.info("Run %r: %d earlier messages and steps are now a summary.", gate.row.id, len(part))
+
+    def _oldest(self, keep: int, room: int) -> list[Block]:
+        """The first blocks that one call can read, if leaving them out takes any away."""
+        old = self._conversation.blocks[:-keep]
+        count = 0
+        for count, block in enumerate(old, 1):
+            if (room := room - block.size) < 0 and count > 2:
+                count -= 1
+                break
+        if count and not old[count - 1].step and self._conversation.blocks[count].step:
+            count -= 1  # an input that would stay anyway
+        return old[:count]
+
+    async def _condense(self, prompt: Prompt, limit: int) -> str:
+        """Reads in parts an input that is most of an oversized request. Returns any budget field that ran out."""
+        record = self._gate.record
+        if len((record.condensed or record.started.input).encode()) < max(prompt.size // 2, 2_000):
+            return ""
+        room = min(limit * 3 // 2, 200_000)
+        entry = await condensed(self._gate, await self._writer(), record.started.input, room)
+        if isinstance(entry, str):
+            return entry
+        self._gate.append(entry)
+        self.restart()
+        return ""
+
+    async def _writer(self) -> Model:
+        model = self._context.model if isinstance(self._context.model, Model) else self._summariser()
+        await prepare(self._gate, model)
+        return model

@@ -1,0 +1,132 @@
+"""What is sent of a run and the turns before it: their blocks, as the journal says that they were compacted."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..gate.gate import Gate
+from ..gate.run import Run
+from ..journal.entries import Masked, TaskState, Told
+from ..messages import Reply, Result
+from ..models.model import Model
+from ..models.prompt import Mark, Opening, Prompt
+from .history import Block, Turn, ended_turn
+from .task_state import pinned
+
+
+@dataclass(slots=True)
+class _View:
+    """One model's encoding of the blocks, with a mark before each."""
+
+    prompt: Prompt
+    marks: list[Mark] = field(default_factory=list)
+
+
+class Conversation:
+    """`opening` takes a model, and whether a handle is in view, so that the tool which reads it must be offered."""
+
+    def __init__(self, gate: Gate, past: Sequence[Run[Any]], opening: Callable[[Model, bool], Opening]) -> None:
+        self.turn, self._past, self._opening = Turn(gate.row, gate.record), past, opening
+        self._records = [*(run._record for run in past), gate.record]
+        self._views: dict[int, _View] = {}
+        self._steps: list[str] = []
+        self.rebuild()
+
+    def rebuild(self) -> None:
+        """Reads everything from the entries again, after one that changes where the conversation begins."""
+        batches = sorted((batch for record in self._records for batch in record.masked), key=lambda batch: batch.at)
+        self._results = {handle: stub for batch in batches for handle, stub in batch.results.items()}
+        self._arguments = {handle: stub for batch in batches for handle, stub in batch.arguments.items()}
+        self._compacted = max(
+            filter(None, (record.compacted for record in reversed(self._records))), key=lambda c: c.at, default=None
+        )
+        self.state = self._compacted.state if self._compacted else TaskState()
+        self.blocks: list[Block] = []
+        self.has_handles = bool(self._compacted and self._compacted.handles)
+        self.hidden = 0  # bytes that masks keep out of each request
+        self.masked_until = 0  # an index into the blocks
+        self._changed(0)
+        for run in self._past:
+            if not self._compacted or run._row.turn >= self._compacted.turn:
+                for block in ended_turn(run):
+                    self._append(block)
+        self._append(self.turn.input())
+        for step in self._steps:
+            self._append(self.turn.step(step, self.turn.record.told.get(step)))
+
+    def add(self, step: str) -> None:
+        """Takes in a step of this run that has all its results."""
+        self._steps.append(step)
+        self._append(self.turn.step(step, self.turn.record.told.get(step)))
+
+    def retell(self, told: Told) -> None:
+        """Shows the newest step in another way."""
+        self.blocks.pop()
+        self._changed(len(self.blocks))
+        self._append(self.turn.step(told.step, told))
+
+    def mask(self, batch: Masked, start: int, end: int) -> None:
+        self._results |= batch.results
+        self._arguments |= batch.arguments
+        changed = [index for index in range(start, end) if self._mask(index)]
+        self._changed(changed[0] if changed else len(self.blocks))
+
+    def prompt(self, model: Model) -> Prompt:
+        opening, view = self._opening(model, self.has_handles), self._views.get(id(model))
+        if view is None or view.prompt.opening is not opening:
+            earlier, view = view, _View(Prompt(opening))
+            view.prompt.last_count = earlier.prompt.last_count if earlier else None
+            self._views[id(model)] = view
+        prompt, marks = view.prompt, view.marks
+        for block in self.blocks[len(marks) :]:
+            if block.counted:
+                prompt.counted(block.counted.digest, block.counted.usage)
+            marks.append(prompt.mark())
+            prompt.extend(block.messages)
+        return prompt
+
+    def _append(self, block: Block | None) -> None:
+        compacted = self._compacted
+        if block is None:
+            return
+        if compacted and 0 < block.step <= compacted.upto and block.turn.record.started.nonce == compacted.run:
+            return
+        if compacted and not self.blocks:
+            # In the first message, since some chat templates refuse two from the user in a row.
+            first = block.messages[0]
+            block.messages[0] = replace(first, text=f"{pinned(self.state)}\n\n{first.text}")
+        self.blocks.append(block)
+        self.has_handles |= block.has_handle
+        if self._results or self._arguments:
+            self._mask(len(self.blocks) - 1)
+
+    def _mask(self, index: int) -> bool:
+        block = self.blocks[index]
+        reply, before = block.messages[0], block.size
+        if not isinstance(reply, Reply):
+            return False
+        messages, calls = list(block.messages), list(reply.calls)
+        for position, call in enumerate(reply.calls, 1):
+            handle = f"{block.turn.prefix}{block.step}.{position}"
+            if stub := self._arguments.get(handle):
+                call = calls[position - 1] = replace(call, arguments=stub)
+                messages[0], messages[position] = (
+                    replace(reply, calls=(*calls,)),
+                    replace(messages[position], call=call),
+                )
+            if stub := self._results.get(handle):
+                messages[position] = Result(call, stub)
+        if messages == block.messages:
+            return False
+        block.messages, self.has_handles = messages, True
+        self.hidden += before - block.size
+        self.masked_until = max(self.masked_until, index + 1)
+        return True
+
+    def _changed(self, index: int) -> None:
+        for view in self._views.values():
+            if index < len(view.marks):
+                view.prompt.rewind(view.marks[index])
+                del view.marks[index:]

@@ -1,0 +1,165 @@
+"""Stubs for old results and arguments, and the moment at which a batch of them pays."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from ..journal.entries import Masked
+from ..jsontext import to_text
+from ..messages import Message, Reply, Result
+from ..money import Price
+from .conversation import Conversation
+from .history import Block, size
+
+_SMALLEST = 200  # bytes; the stub of a shorter text would save next to nothing
+_RECENT_BYTES = 4_000
+_LEAST_HISTORY = 24_000  # bytes; a short conversation is never masked
+_READER_BYTES = 500  # the tool that reads handles
+_NAME = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./@-]*[A-Za-z0-9_])|(?<=[\"“《：])[^\x00-\x7f\W]{2,12}(?!\w)")
+_PLAIN_WORD = re.compile(r"[a-z]+").fullmatch
+_COPIED = re.compile(r"\[hidden, handle [\w/]+\.\d+a\b")
+
+
+class Masks:
+    """Old blocks pay rent on each request. They are masked once the rent paid has passed the price of a cold cache."""
+
+    def __init__(self, conversation: Conversation, keep: int) -> None:
+        self._conversation, self._keep = conversation, keep
+        self.chilled = 0  # the bytes that the last batch took out of the provider's cache
+        self.reset()
+
+    def reset(self) -> None:
+        """Begins again, after the conversation has."""
+        self._old = self._sized = 0  # the first block that is not old, and the first that is not measured
+        self._recent: list[int] = []  # the sizes of the blocks from `_old` on
+        self._total = self._waiting = self._rent = 0
+        self._names = _Names()
+        self._stubbed = 0
+        self._results: dict[str, str] = {}
+        self._arguments: dict[str, str] = {}
+        self._savings: dict[int, int] = {}  # by index, for the blocks that have stubs
+
+    def may_be_due(self, *, anyway: bool) -> bool:
+        self._age()
+        return self._waiting > 0 and (anyway or self._total >= _LEAST_HISTORY)
+
+    def due(self, step: str, price: Price | None, requests_left: int, *, anyway: bool) -> Masked | None:
+        """The batch to mask before this step, if it pays or is needed `anyway`."""
+        conversation, blocks = self._conversation, self._conversation.blocks
+        # With no price, the usual discount is assumed.
+        warm, cold = (price.cached.units, price.cache_write.units) if price else (1, 10)
+        first = not conversation.has_handles  # then a tool is added, which chills the whole request
+        # Stubs take time to write, so first see whether the best case would pay.
+        if not anyway and self._rent * warm <= sum(self._recent[:-1]) * (cold - warm):
+            return None
+        self._write_stubs()
+        if not self._savings:
+            return None
+        saving = sum(self._savings.values()) - _READER_BYTES * first
+        rent = sum(saved * (self._old - index) for index, saved in self._savings.items())
+        start = min(self._savings)
+        self.chilled = sum(block.size for block in blocks[0 if first else start : -1]) - saving
+        cost = self.chilled * (cold - warm)
+        if not anyway and min(rent, saving * requests_left) * warm <= max(cost, 0) * PATIENCE:
+            return None
+        batch = Masked(step, self._results, self._arguments)
+        conversation.mask(batch, start, self._old)
+        self._results, self._arguments, self._savings, self._waiting, self._rent = {}, {}, {}, 0, 0
+        return batch
+
+    def _age(self) -> None:
+        blocks, recent = self._conversation.blocks, self._recent
+        for block in blocks[self._sized :]:
+            recent.append(block.size)
+            self._total += recent[-1] * bool(block.step)
+        self._sized = len(blocks)
+        while len(recent) > self._keep and sum(recent[1:]) >= _RECENT_BYTES:
+            aged = recent.pop(0)
+            self._waiting += aged * (self._old >= self._conversation.masked_until and blocks[self._old].step > 0)
+            self._rent += self._waiting
+            self._old += 1
+
+    def _write_stubs(self) -> None:
+        conversation = self._conversation
+        for index in range(self._stubbed, self._old):
+            block = conversation.blocks[index]
+            if index < conversation.masked_until or not isinstance(block.messages[0], Reply):
+                self._names.see(block.messages)
+            elif saved := self._stub(block):
+                self._savings[index] = saved
+        self._stubbed = self._old
+
+    def _stub(self, block: Block) -> int:
+        names, saved = self._names, 0
+        names.new(block.messages[0].text, 10**9)
+        for position, result in enumerate(block.messages[1:], 1):
+            if not isinstance(result, Result):
+                continue
+            handle, arguments = f"{block.turn.prefix}{block.step}.{position}", result.call.arguments
+            if (stub := to_text(self._shorter(msgspec.json.decode(arguments), handle))) != arguments:
+                if (gain := len(arguments.encode()) - len(stub.encode())) > _SMALLEST // 2:
+                    self._arguments[handle], saved = stub, saved + gain
+            if size(result) < _SMALLEST:
+                names.see([result])
+                continue
+            failed = result.text.startswith("Error: ")
+            stub = self._results[handle] = "Error: " * failed + names.stub(handle, result.text)
+            saved += size(result) - len(stub.encode()) - 16
+        return saved
+
+    def _shorter(self, value: Any, handle: str) -> Any:
+        """Arguments keep their shape, and a long string its first line."""
+        if isinstance(value, dict):
+            return {key: self._shorter(item, handle) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._shorter(item, handle) for item in value]
+        if not isinstance(value, str):
+            return value
+        start = value if len(value.encode()) < _SMALLEST else value[:60].partition("\n")[0]
+        self._names.new(start, 10**9)
+        return value if start is value else f"{start} {self._names.stub(f'{handle}a', value)}"
+
+
+PATIENCE = 1.0
+SHARE = 3
+
+
+class _Names:
+    """The names and numbers that stay in view."""
+
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def see(self, messages: Iterable[Message]) -> None:
+        for message in messages:
+            self.new(message.text, 10**9)
+            for call in message.calls if isinstance(message, Reply) else ():
+                self.new(call.arguments, 10**9)
+
+    def stub(self, handle: str, text: str) -> str:
+        names = " ".join(self.new(text, len(text.encode()) // SHARE))
+        return f"[hidden, handle {handle}: {names}]" if names else f"[hidden, handle {handle}]"
+
+    def new(self, text: str, room: int) -> list[str]:
+        """Those that are not yet in view, as far as there is room. Plain words give way first."""
+        seen, found, number = self._seen, [], -2
+        for name in dict.fromkeys(_NAME.findall(text)):
+            if name.isdigit() and len(name) < 5:
+                number, before = int(name), number
+                if number == before + 1:
+                    continue  # numbered lines
+            if name not in seen and (len(name) > 5 or not _PLAIN_WORD(name)) and len(name) <= 200:
+                found.append(name)
+        kept = set()
+        for name in sorted(found, key=lambda name: bool(_PLAIN_WORD(name))):
+            if name not in seen and (cost := len(name.encode()) + 1) <= room:
+                room -= cost
+                kept.add(name)
+                seen.update(re.split(r"[./@-]", name), name.split("/"), [name])
+        return [name for name in found if name in kept]
+
+
+def copies_a_stub(arguments: str) -> bool:
+    return "[hidden, handle" in arguments and bool(_COPIED.search(arguments))

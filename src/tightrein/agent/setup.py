@@ -1,0 +1,80 @@
+"""What an agent is made of, and the openings of its requests, which all of its runs share."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ..jsontext import to_text
+from ..models.model import Model
+from ..models.prompt import Opening
+from ..models.routing import Role, Route, walk
+from ..models.rules import Rules
+from ..tools.toolbox import Toolbox
+from .checks import Checks
+from .context import Context
+from .reader import read_result
+
+DEFAULT_INSTRUCTIONS = (
+    "Do not repeat an action that failed: try another way. Answer as soon as you have enough. "
+    "If the material you have does not tell, say so instead of guessing."
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    route: Model | Route
+    instructions: str
+    toolbox: Toolbox
+    checks: Checks
+    context: Context
+    _openings: dict[tuple[int, bool], Opening] = field(default_factory=dict)
+
+    @cached_property
+    def rule_tools(self) -> Toolbox:
+        """Only a rule can call these."""
+        tools = [each for route in walk(self.route) if isinstance(route, Rules) for each in route.tools]
+        return Toolbox({id(each): each for each in tools}.values())
+
+    @cached_property
+    def role(self) -> Role:
+        """That of a step which begins no plan."""
+        output = self.checks.output
+        return "classify" if output and output.is_choice and not self.toolbox.tools else "act"
+
+    @cached_property
+    def identity(self) -> str:
+        """Differs between two agents that could answer the same input differently."""
+        parts = [(each.name, each.temperature) if isinstance(each, Model) else each.name for each in walk(self.route)]
+        rules = [repr(each) for each in walk(self.route) if isinstance(each, Rules)]
+        schema = self.checks.output and self.checks.output.schema
+        return hashlib.sha256(
+            to_text([parts, rules, self.instructions, self.toolbox.specs, schema]).encode()
+        ).hexdigest()
+
+    def tools(self, has_handles: bool) -> Toolbox:
+        return self._with_reader if has_handles else self.toolbox
+
+    def openings(self, first_input: str) -> Callable[[Model, bool], Opening]:
+        own: dict[tuple[int, bool], Opening] = {}
+
+        def opening(model: Model, has_handles: bool) -> Opening:
+            # The text protocol speaks the language of the agent's own instructions, or else the user's.
+            by_input = model.uses_text and self.instructions in ("", DEFAULT_INSTRUCTIONS)
+            made, key = own if by_input else self._openings, (id(model), has_handles)
+            if key not in made:
+                specs: tuple[Any, ...] = self.tools(has_handles).specs
+                if len(specs) > (model.provider.most_tools or len(specs)):
+                    specs = self.toolbox.specs
+                schema = self.checks.output.schema if self.checks.output else None
+                language_of = first_input if by_input else self.instructions
+                made[key] = Opening(model, self.instructions, specs, language_of, schema)
+            return made[key]
+
+        return opening
+
+    @cached_property
+    def _with_reader(self) -> Toolbox:
+        tools = self.toolbox.tools
+        return Toolbox([*tools.values(), read_result]) if tools and read_result.name not in tools else self.toolbox
