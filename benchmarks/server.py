@@ -1,6 +1,7 @@
 """A server on loopback that plays the model. It prints its port, and ends when stdin closes.
 
-It answers only a conversation that holds every page, whole and in order, so a right answer proves the steps.
+It answers only a conversation that holds every page in order, so a right answer proves the steps. Each page must be
+whole in the request that first has it; later, a stub that names its step may stand for it.
 Its one argument is the pause between streamed chunks, in milliseconds.
 """
 
@@ -25,20 +26,22 @@ async def complete(wire: str, gap: float, request: web.Request) -> web.StreamRes
     question, results = read(asked)
     log, count = map(int, re.findall(r"\d+", question))
     streamed = question == task.recital(log, count)
-    if asked["model"] != model or bool(asked.get("stream")) != streamed or len(asked.get("tools", ())) != 1:
-        raise web.HTTPBadRequest(text=f"Expected {model}, one tool, and streaming only for a recital.")
+    if asked["model"] != model or bool(asked.get("stream")) != streamed or not asked.get("tools"):
+        raise web.HTTPBadRequest(text=f"Expected {model}, tools, and streaming only for a recital.")
     # Four bytes a token, and all but the newest exchange served from the provider's cache, in blocks of 64.
     prompt = len(body) // 4
     reply = partial(Said, f"{log:012}_{len(results):011}", model, input=prompt, cached=max(prompt - 320, 0) // 64 * 64)
     if streamed:
         totals.update(streams=1, chunks=count)
         return await trickle(request, stream_chat(reply("", None, output=count), task.pieces(log, count)), gap)
+    if results and results[-1] != task.page_text(log, len(results)):
+        raise web.HTTPBadRequest(text=f"Page {len(results)} of log {log} did not come back whole.")
     if len(results) < count:
         text, arguments = "", {"log": log, "page": len(results) + 1}
-    elif results == [task.page_text(log, page) for page in range(1, count + 1)]:
+    elif all(text == task.page_text(log, n) or f"handle {n}.1]" in text for n, text in enumerate(results, 1)):
         text, arguments = task.answer(log, count + 1), None
     else:
-        raise web.HTTPBadRequest(text=f"The pages of log {log} did not all come back whole and in order.")
+        raise web.HTTPBadRequest(text=f"The pages of log {log} did not all come back in order.")
     size = len(text or json.dumps(arguments))
     totals.update(steps=1, text=size + len(results[-1] if results else question))
     return web.json_response(write(reply(text, arguments, output=size // 4 + 20)))

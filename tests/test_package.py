@@ -5,8 +5,8 @@ import tightrein
 from tightrein import errors, testing
 
 VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
-    Memory Tool ToolStep Usage events hand_off image tool"""
-VALUES += " Cascade Context Fallback FreshStart Rules StepDown Tiers"
+    Tool ToolStep Usage events hand_off image tool
+    Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
     ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff"""
 

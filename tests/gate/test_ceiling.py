@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import math
+import os
 import random
 import statistics
 from fractions import Fraction
@@ -37,7 +38,7 @@ class Provider(Loopback):
     def __init__(self, rates, greedy, faults=()):
         super().__init__(self.reply)
         self.rates, self.greedy, self.faults = [Fraction(rate) / 10**6 for rate in rates], greedy, iter(faults)
-        self.bill = self.tokens = self.seen = 0
+        self.bill, self.tokens, self.seen = 0, 0, ""
 
     def respond(self, request, size):
         self.size = size
@@ -48,8 +49,9 @@ class Provider(Loopback):
         if fault == "refusal":
             return Raw(503, {"error": {"message": "busy"}})
         input, output = (self.size, request["max_tokens"]) if self.greedy else (self.size // 4, 30)
-        cached = self.seen if not self.greedy and "tools" in request else 0
-        output, self.seen = min(output, request["max_tokens"]), input
+        sent = json.dumps([request.get("tools"), request["messages"]], separators=(",", ":"))
+        cached = min(len(os.path.commonprefix([sent, self.seen])) // 4, input) * (not self.greedy)
+        output, self.seen = min(output, request["max_tokens"]), sent
         self.bill += (input - cached) * self.rates[3] + cached * self.rates[2] + output * self.rates[1]
         self.tokens += input + output
         if fault == "garbage":

@@ -289,12 +289,7 @@ def test_time_that_runs_out_while_noting_leaves_the_run_done(serve):
     assert (run.output, run.steps[-1].errors, stored()) == ("Hi.", ("Cut short: time.",), {})
 
 
-WITHDRAWS = pytest.mark.xfail(
-    reason="a failed aside withdraws the streamed answer, which is then sent again", strict=True
-)
-
-
-@pytest.mark.parametrize("reply", [notes(fact("pet", "A cat.")), pytest.param(Raw(400, "no"), marks=WITHDRAWS)])
+@pytest.mark.parametrize("reply", [notes(fact("pet", "A cat.")), Raw(400, "no")])
 def test_a_stream_carries_the_answer_once_whatever_comes_of_noting(serve, reply):
     agent = Agent(ScriptedModel("Hi."), memory=Memory(model=serve([reply]).model()))
     shown = [each for each in agent.stream("Hello.", scope="ann") if isinstance(each, events.Text | events.Withdrawn)]

@@ -174,7 +174,7 @@ class Policy:
         gate.append(batch)
         prompt = self._conversation.prompt(model)
         # Taking text out adds no tokens, so the provider's count still bounds all but the stubs and the new tool.
-        added = sum(len(stub.encode()) for stub in (*batch.results.values(), *batch.arguments.values())) * 2
+        added = sum(len(stub.encode()) for stub in batch.stubs.values()) * 2
         prompt.input_bound = min(prompt.input_bound, bound + added + prompt.opening.mark.input_bound - head)
         chilled = max(self._masks.chilled, 0) * prompt.tokens // prompt.size
         self._spare(prompt, Usage(chilled, cache_write_tokens=chilled), -1)
@@ -190,7 +190,7 @@ class Policy:
             n for n, each in enumerate(block.messages) if isinstance(each, Result) and len(each.text.encode()) > 800
         ]
         if long and (summary := await step_summary(self._gate, f"{step}e", await self._writer(), block)):
-            handles = [f"{block.turn.prefix}{block.step}.{position}" for position in long]
+            handles = [block.handle(position) for position in long]
             stubs = {handle: f"[hidden, handle {handle}]" for handle in handles}
             stubs[handles[0]] += f" {summary}"
             self._gate.append(batch := Masked(step, stubs))

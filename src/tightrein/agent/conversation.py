@@ -37,8 +37,7 @@ class Conversation:
     def rebuild(self) -> None:
         """Reads everything from the entries again, after one that changes where the conversation begins."""
         batches = sorted((batch for record in self._records for batch in record.masked), key=lambda batch: batch.at)
-        self._results = {handle: stub for batch in batches for handle, stub in batch.results.items()}
-        self._arguments = {handle: stub for batch in batches for handle, stub in batch.arguments.items()}
+        self._stubs = {handle: stub for batch in batches for handle, stub in batch.stubs.items()}
         self._compacted = max(
             filter(None, (record.compacted for record in reversed(self._records))), key=lambda c: c.at, default=None
         )
@@ -68,8 +67,7 @@ class Conversation:
         self._append(self.turn.step(told.step, told))
 
     def mask(self, batch: Masked, start: int, end: int) -> None:
-        self._results |= batch.results
-        self._arguments |= batch.arguments
+        self._stubs |= batch.stubs
         changed = [index for index in range(start, end) if self._mask(index)]
         self._changed(changed[0] if changed else len(self.blocks))
 
@@ -99,25 +97,20 @@ class Conversation:
             block.messages[0] = replace(first, text=f"{pinned(self.state)}\n\n{first.text}")
         self.blocks.append(block)
         self.has_handles |= block.has_handle
-        if self._results or self._arguments:
+        if self._stubs:
             self._mask(len(self.blocks) - 1)
 
     def _mask(self, index: int) -> bool:
-        block = self.blocks[index]
-        reply, before = block.messages[0], block.size
-        if not isinstance(reply, Reply):
+        block, stubs = self.blocks[index], self._stubs
+        reply, messages = block.messages[0], list(block.messages)
+        if not (isinstance(reply, Reply) and reply.calls):
             return False
-        messages, calls = list(block.messages), list(reply.calls)
+        calls, before = [], block.size
         for position, call in enumerate(reply.calls, 1):
-            handle = f"{block.turn.prefix}{block.step}.{position}"
-            if stub := self._arguments.get(handle):
-                call = calls[position - 1] = replace(call, arguments=stub)
-                messages[0], messages[position] = (
-                    replace(reply, calls=(*calls,)),
-                    replace(messages[position], call=call),
-                )
-            if stub := self._results.get(handle):
-                messages[position] = Result(call, stub)
+            calls.append(replace(call, arguments=stubs.get(f"{block.handle(position)}a", call.arguments)))
+            stub = stubs.get(block.handle(position))
+            messages[position] = Result(calls[-1], stub) if stub else replace(messages[position], call=calls[-1])
+        messages[0] = replace(reply, text=stubs.get(block.handle(0), reply.text), calls=(*calls,))
         if messages == block.messages:
             return False
         block.messages, self.has_handles = messages, True

@@ -27,6 +27,9 @@ class Block:
     def size(self) -> int:
         return sum(map(size, self.messages))
 
+    def handle(self, position: int) -> str:
+        return f"{self.turn.prefix}{self.step}.{position}"
+
 
 class Turn:
     """One run's part of a conversation."""

@@ -8,22 +8,25 @@ import msgspec
 
 from ..journal.entries import Masked
 from ..jsontext import to_text
-from ..messages import Message, Reply, Result
+from ..messages import Message, Reply, User
 from ..money import Price
 from .conversation import Conversation
 from .history import Block, size
+from .task_state import plan_in
 
 _SMALLEST = 200  # bytes; the stub of a shorter text would save next to nothing
 _RECENT_BYTES = 4_000
-_LEAST_HISTORY = 24_000  # bytes; a short conversation is never masked
+_PATIENCE = 2 / 3  # at 1, a run ends with much of its rent paid and no batch to show for it
+_LEAST_HISTORY = 16_000  # bytes; a short conversation is never masked
 _READER_BYTES = 500  # the tool that reads handles
 _NAME = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./@-]*[A-Za-z0-9_])|(?<=[\"“《：])[^\x00-\x7f\W]{2,12}(?!\w)")
+_START = re.compile(r".{0,60}(?![A-Za-z0-9_./-])|")  # it ends between two names
 _PLAIN_WORD = re.compile(r"[a-z]+").fullmatch
 _COPIED = re.compile(r"\[hidden, handle [\w/]+\.\d+a\b")
 
 
 class Masks:
-    """Old blocks pay rent on each request. They are masked once the rent paid has passed the price of a cold cache."""
+    """Old blocks pay rent on each request. They are masked once the rent paid nears the price of a cold cache."""
 
     def __init__(self, conversation: Conversation, keep: int) -> None:
         self._conversation, self._keep = conversation, keep
@@ -37,8 +40,7 @@ class Masks:
         self._total = self._waiting = self._rent = 0
         self._names = _Names()
         self._stubbed = 0
-        self._results: dict[str, str] = {}
-        self._arguments: dict[str, str] = {}
+        self._stubs: dict[str, str] = {}
         self._savings: dict[int, int] = {}  # by index, for the blocks that have stubs
 
     def may_be_due(self, *, anyway: bool) -> bool:
@@ -52,7 +54,7 @@ class Masks:
         warm, cold = (price.cached.units, price.cache_write.units) if price else (1, 10)
         first = not conversation.has_handles  # then a tool is added, which chills the whole request
         # Stubs take time to write, so first see whether the best case would pay.
-        if not anyway and self._rent * warm <= sum(self._recent[:-1]) * (cold - warm):
+        if not anyway and self._rent * warm <= sum(self._recent[:-1]) * (cold - warm) * _PATIENCE:
             return None
         self._write_stubs()
         if not self._savings:
@@ -62,11 +64,11 @@ class Masks:
         start = min(self._savings)
         self.chilled = sum(block.size for block in blocks[0 if first else start : -1]) - saving
         cost = self.chilled * (cold - warm)
-        if not anyway and min(rent, saving * requests_left) * warm <= max(cost, 0) * PATIENCE:
+        if not anyway and min(rent, saving * requests_left) * warm <= max(cost, 0) * _PATIENCE:
             return None
-        batch = Masked(step, self._results, self._arguments)
+        batch = Masked(step, self._stubs)
         conversation.mask(batch, start, self._old)
-        self._results, self._arguments, self._savings, self._waiting, self._rent = {}, {}, {}, 0, 0
+        self._stubs, self._savings, self._waiting, self._rent = {}, {}, 0, 0
         return batch
 
     def _age(self) -> None:
@@ -85,45 +87,46 @@ class Masks:
         conversation = self._conversation
         for index in range(self._stubbed, self._old):
             block = conversation.blocks[index]
-            if index < conversation.masked_until or not isinstance(block.messages[0], Reply):
+            reply = block.messages[0]
+            if index < conversation.masked_until or not (isinstance(reply, Reply) and reply.calls):
                 self._names.see(block.messages)
-            elif saved := self._stub(block):
+            elif saved := self._stub(block, reply):
                 self._savings[index] = saved
         self._stubbed = self._old
 
-    def _stub(self, block: Block) -> int:
-        names, saved = self._names, 0
-        names.new(block.messages[0].text, 10**9)
-        for position, result in enumerate(block.messages[1:], 1):
-            if not isinstance(result, Result):
-                continue
-            handle, arguments = f"{block.turn.prefix}{block.step}.{position}", result.call.arguments
-            if (stub := to_text(self._shorter(msgspec.json.decode(arguments), handle))) != arguments:
-                if (gain := len(arguments.encode()) - len(stub.encode())) > _SMALLEST // 2:
-                    self._arguments[handle], saved = stub, saved + gain
+    def _stub(self, block: Block, reply: Reply) -> int:
+        """Writes the block's stubs, and returns the bytes that they save."""
+        names, stubs, saved = self._names, self._stubs, 0
+        plan = plan_in(reply.text)
+        names.new(plan)
+        texts = {block.handle(0): (reply.text, self._shorter(reply.text, block.handle(0)) + f"\n{plan}" * bool(plan))}
+        for position, result in enumerate(block.messages[1 : len(reply.calls) + 1], 1):
+            handle, arguments = block.handle(position), reply.calls[position - 1].arguments
+            texts[f"{handle}a"] = arguments, to_text(self._shorter(msgspec.json.decode(arguments), f"{handle}a"))
             if size(result) < _SMALLEST:
-                names.see([result])
-                continue
-            failed = result.text.startswith("Error: ")
-            stub = self._results[handle] = "Error: " * failed + names.stub(handle, result.text)
-            saved += size(result) - len(stub.encode()) - 16
+                names.new(result.text)
+            else:
+                stubs[handle] = "Error: " * result.text.startswith("Error: ") + names.stub(handle, result.text)
+                saved += size(result) - size(User(stubs[handle]))
+        for handle, (text, stub) in texts.items():
+            if (gain := len(text.encode()) - len(stub.encode())) > _SMALLEST // 4:
+                stubs[handle], saved = stub, saved + gain
         return saved
 
     def _shorter(self, value: Any, handle: str) -> Any:
-        """Arguments keep their shape, and a long string its first line."""
+        """Arguments keep their shape, and a long string its start."""
         if isinstance(value, dict):
             return {key: self._shorter(item, handle) for key, item in value.items()}
         if isinstance(value, list):
             return [self._shorter(item, handle) for item in value]
         if not isinstance(value, str):
             return value
-        start = value if len(value.encode()) < _SMALLEST else value[:60].partition("\n")[0]
-        self._names.new(start, 10**9)
-        return value if start is value else f"{start} {self._names.stub(f'{handle}a', value)}"
-
-
-PATIENCE = 1.0
-SHARE = 3
+        if len(value.encode()) < _SMALLEST:
+            self._names.new(value)
+            return value
+        start = _START.match(value)[0].rstrip()  # type: ignore[index]
+        self._names.new(start)
+        return f"{start} {self._names.stub(handle, value)}".lstrip()
 
 
 class _Names:
@@ -134,15 +137,15 @@ class _Names:
 
     def see(self, messages: Iterable[Message]) -> None:
         for message in messages:
-            self.new(message.text, 10**9)
+            self.new(message.text)
             for call in message.calls if isinstance(message, Reply) else ():
-                self.new(call.arguments, 10**9)
+                self.new(call.arguments)
 
     def stub(self, handle: str, text: str) -> str:
-        names = " ".join(self.new(text, len(text.encode()) // SHARE))
+        names = " ".join(self.new(text, len(text.encode()) // 3))
         return f"[hidden, handle {handle}: {names}]" if names else f"[hidden, handle {handle}]"
 
-    def new(self, text: str, room: int) -> list[str]:
+    def new(self, text: str, room: int = 10**9) -> list[str]:
         """Those that are not yet in view, as far as there is room. Plain words give way first."""
         seen, found, number = self._seen, [], -2
         for name in dict.fromkeys(_NAME.findall(text)):

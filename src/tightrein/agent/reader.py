@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from ..errors import ToolError
 from ..gate.record import Record
+from ..images import Content
 from ..tools.declare import tool
 
-_HANDLE = re.compile(r"(\w+/)?(\d+)\.(\d+)(a?)")
+_HANDLE = re.compile(r"(\w+/)?(\d{1,9})\.(\d{1,9})(a?)")
 _AROUND = 150  # characters on each side of a match
 
 
@@ -28,12 +29,9 @@ async def read_result(handle: str, find: str = "", start: int = 0) -> object:
     """Read hidden or cut text by its handle: from character `start`, or only the places that contain `find`."""
     named, (load, page) = _HANDLE.search(handle), shelf.get()
     record = named and await load(named[1] or "")
-    state = named and record and record.calls.get(f"{named[2]}.{named[3]}")
-    if not (named and record and state and state.result):
+    if not (named and record and (found := _named(record, named[2], int(named[3]), bool(named[4])))):
         raise ToolError(f"Nothing has the handle {handle!r:.80}. Copy one from the conversation.")
-    text, images = state.result.text, record.pictured(state.result.images)
-    if named[4] and (request := record.answer(named[2])) and request.result and request.result.reply:
-        text, images = request.result.reply.calls[int(named[3]) - 1].arguments, ()
+    text, images = found
     start, room = max(start if start >= 0 else len(text) + start, 0), max(page - 200, 200)
     if find:
         return _places(text, find, start, room)
@@ -44,8 +42,21 @@ async def read_result(handle: str, find: str = "", start: int = 0) -> object:
     return [shown, *images] if images and not start else shown
 
 
+def _named(record: Record, step: str, position: int, arguments: bool) -> Content | None:
+    request, state = record.answer(step), record.calls.get(f"{step}.{position}")
+    reply = request and request.result and request.result.reply
+    if reply and not position:
+        return Content(reply.text, ())
+    if not (reply and state and state.result):
+        return None
+    if arguments:
+        return Content(reply.calls[position - 1].arguments, ())
+    return Content(state.result.text, record.pictured(state.result.images))
+
+
 def _places(text: str, find: str, start: int, room: int) -> str:
-    pattern, places, end = re.compile(re.escape(find), re.IGNORECASE), [], start
+    pattern, end = re.compile(re.escape(find), re.IGNORECASE), start
+    places: list[str] = []
     for match in pattern.finditer(text, start):
         if match.end() <= end and places:
             continue

@@ -11,6 +11,7 @@ from ..models.model import Model
 from ..models.prompt import Opening
 from ..models.routing import Role, Route, walk
 from ..models.rules import Rules
+from ..tools.code_hash import code_hash
 from ..tools.toolbox import Toolbox
 from .checks import Checks
 from .context import Context
@@ -46,12 +47,13 @@ class Setup:
     @cached_property
     def identity(self) -> str:
         """Differs between two agents that could answer the same input differently."""
-        parts = [(each.name, each.temperature) if isinstance(each, Model) else each.name for each in walk(self.route)]
+        models = [(m.name, m.base_url, m.temperature) if isinstance(m, Model) else m.name for m in walk(self.route)]
         rules = [repr(each) for each in walk(self.route) if isinstance(each, Rules)]
-        schema = self.checks.output and self.checks.output.schema
-        return hashlib.sha256(
-            to_text([parts, rules, self.instructions, self.toolbox.specs, schema]).encode()
-        ).hexdigest()
+        validate, output = self.checks.validate, self.checks.output
+        code = [each.code_hash for each in (*self.toolbox.tools.values(), *self.rule_tools.tools.values())]
+        code += [code_hash("validate=", validate)] if validate else []
+        parts = [models, rules, code, self.instructions, self.toolbox.specs, output and output.schema]
+        return hashlib.sha256(to_text(parts).encode()).hexdigest()
 
     def tools(self, has_handles: bool) -> Toolbox:
         return self._with_reader if has_handles else self.toolbox

@@ -47,7 +47,7 @@ class Feed:
                 self._text, self._reasoned = [], False
                 for call in step.calls:
                     self._emit(ToolCalled(call.key, call.tool, call.arguments))
-        elif isinstance(entry, ModelResult):
+        elif isinstance(entry, ModelResult) and entry.step.removesuffix("w").isdigit():
             self._withdraw(entry.error)
         elif isinstance(entry, Told):
             self._withdraw(entry.note)

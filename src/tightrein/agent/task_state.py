@@ -32,6 +32,12 @@ def pinned(state: TaskState) -> str:
     return "\n".join([head, *parts, "[End of task state]"])
 
 
+def plan_in(text: str) -> str:
+    """The numbered or ticked list in what a model wrote."""
+    items = _LIST_ITEM.findall(text)
+    return "\n".join(map(str.strip, items)) if len(items) > 1 else ""
+
+
 def restart_note(turn: Turn, upto: int, why: str) -> str:
     note = f"[An earlier attempt at this went wrong, and was told: {why}\nStart afresh."
     done = [line for _, line in newest(list(effects(turn, 0, upto)), 4_000)]
@@ -43,8 +49,8 @@ def with_record_of(state: TaskState, blocks: Sequence[Block], room: int) -> Task
     plan, done = state.plan, list(state.done)
     for block in blocks:
         reply = block.messages[0]
-        if isinstance(reply, Reply) and reply.calls and len(items := _LIST_ITEM.findall(reply.text)) > 1:
-            plan = excerpt("\n".join(map(str.strip, items)), room)
+        if isinstance(reply, Reply) and reply.calls:
+            plan = excerpt(plan_in(reply.text), room) or plan
     covered: dict[Turn, int] = {block.turn: block.step for block in blocks}
     listed = {line for _, line in done}
     for turn, upto in covered.items():
@@ -59,15 +65,14 @@ def with_record_of(state: TaskState, blocks: Sequence[Block], room: int) -> Task
 def effects(turn: Turn, start: int, upto: int) -> Iterator[tuple[Effect, str]]:
     """A line for each call of those steps that changed something, or may have."""
     for step, state in turn.record.calls.items():
-        if state.call and state.call.effect != "read" and start <= int(step.partition(".")[0]) <= upto:
-            if outcome := _outcome(state):
-                call = f"{state.call.tool}({_brief(to_text(state.call.arguments))})"
-                yield state.call.effect, f"{call} {outcome} (handle {turn.prefix}{step})"
+        call, among = state.call, start <= int(step.partition(".")[0]) <= upto
+        if among and call and call.effect != "read" and (outcome := _outcome(state)):
+            yield call.effect, f"{call.tool}({_brief(to_text(call.arguments))}) {outcome} (handle {turn.prefix}{step})"
 
 
 def newest(done: Sequence[tuple[Effect, str]], room: int) -> tuple[tuple[Effect, str], ...]:
     """Those that there is room for. Declared writes are the last to go."""
-    kept = set()
+    kept: set[int] = set()
     for index in sorted(range(len(done)), key=lambda index: (done[index][0] != "write", -index)):
         if (room := room - len(done[index][1].encode())) < 0 and kept:
             break

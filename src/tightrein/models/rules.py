@@ -47,7 +47,7 @@ class Rules:
             for each in (when if isinstance(when, tuple) else (when,))
         ]
         self.members = (self._otherwise, *(then for _, then in self._rules if isinstance(then, Model | Route)))
-        self.tools = [then for then in rules.values() if callable(then)]
+        self.tools: list[Callable[..., Any]] = [then for then in rules.values() if callable(then)]
         self.name = f"Rules({self._otherwise.name})"
 
     def __repr__(self) -> str:
