@@ -109,6 +109,7 @@ def test_each_unreadable_file_is_named_with_its_cause_every_time(docs, pdf, capl
         "locked.docx": (b"\xd0\xcf\x11\xe0" + bytes(600), "is encrypted"),
         "sheet.xlsx": (b"PK", "not read (.xlsx)"),
         "binary.txt": (codecs.encode(bytes(range(256)) * 9, "zlib"), "is not text"),
+        "stray.md": (CHINESE.encode() + b"\xff" + CHINESE.encode(), "Save it as UTF-8"),
         "empty.md": (b"", "holds no text"),
     }
     for name, (data, _) in written.items():
@@ -122,7 +123,7 @@ def test_each_unreadable_file_is_named_with_its_cause_every_time(docs, pdf, capl
         for name, cause in causes.items():
             why = knowledge.unread[f"docs/{name}"]
             assert cause in why and caplog.messages.count(f"docs/{name} {why}") == 1
-    assert "could not be read in full: 11" in knowledge("otters")
+    assert "could not be read in full: 12" in knowledge("otters")
     for name, cause in (causes | {"absent.txt": "No such file"}).items():
         with pytest.raises(ConfigError) as raised:
             document(f"docs/{name}")

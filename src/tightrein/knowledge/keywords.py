@@ -11,7 +11,7 @@ from .index import context
 from .terms import is_cjk, terms
 
 _POSTINGS = 25_000  # scored in one search, so that its time does not grow with the index
-_LEADS = 16  # terms that candidates are found by
+_LEADS = 48  # terms that candidates are found by
 _CANDIDATES = 30
 _K1, _B = 1.2, 0.75  # BM25's usual constants
 _SENTENCE = 0.5  # the bonus for terms that meet in one sentence
@@ -30,10 +30,12 @@ def ranked(db: sqlite3.Connection, query: str, k: int, floor: float) -> dict[int
     rarity = {term: (1 - math.log(n or 1, total + 10)) * _share(term) for term, n in counts.items()}
     asked = sum(rarity.values())
     needed = floor * min(asked, math.sqrt(_LONG * asked))
+    # Stemming is slow and changes only a word's end, so words that cannot match are spared it.
+    starts = tuple({term[:-2][:4] or term[0] for term in weights if not is_cjk(term)})
     scores = {}
     for id in _candidates(db, {term: counts[term] for term in weights}, max(_CANDIDATES, 2 * k)):
         path, heading, text = db.execute("SELECT path, heading, text FROM chunks WHERE id = ?", [id]).fetchone()
-        sentences = [terms(sentence) for sentence in re.split(SENTENCE_END, text)]
+        sentences = [terms(sentence, starts=starts) for sentence in re.split(SENTENCE_END, text)]
         held = Counter(itertools.chain(terms(context(path, heading)), *sentences))
         shared = sorted(held.keys() & weights.keys())
         if sum(rarity[term] for term in shared) >= needed:

@@ -18,6 +18,7 @@ _TEXTS = {
     **dict.fromkeys([".md", ".markdown", ".mdx"], markdown),
     **dict.fromkeys([".html", ".htm", ".xhtml"], html),
 }
+_SURE = 0.025  # Chinese text with a stray byte scores less, and would be read as gibberish
 _STAMP = 50  # bytes of text that a scanned page may still have: its number, or the scanner's mark
 _DRAWN = 2_000  # bytes of drawing that make a page with no text more than blank: its letters may be outlines
 
@@ -73,10 +74,10 @@ def read(path: Path, data: bytes) -> Reading:
 def _decode(data: bytes) -> str:
     import chardet
 
-    encoding = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, no_match_encoding=None)["encoding"]
-    if not encoding:
-        raise ConfigError("is not text in any known encoding. Save it as UTF-8.")
-    return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    guess = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, no_match_encoding=None)
+    if not guess["encoding"] or guess["confidence"] < _SURE:
+        raise ConfigError("is not text in any one encoding. Save it as UTF-8.")
+    return io.TextIOWrapper(io.BytesIO(data), guess["encoding"]).read()
 
 
 def _pdf(data: bytes) -> tuple[list[Block], str]:

@@ -18,10 +18,11 @@ _ASKING = "为什么|什么样|什么时候|什么|怎么样|怎么|怎样|如�
 _PARTICLES = frozenset("的了是在和与及或也都就而被把着之其这那有为于个我你他她它们")
 
 
-def terms(text: str) -> list[str]:
+def terms(text: str, *, starts: tuple[str, ...] = ("",)) -> list[str]:
     """Stemmed words, and each Chinese character and pair of neighbours, with repeats and without stop words.
 
     `terms("Refunded 退款单")` is `["refund", "退", "款", "单", "退款", "款单"]`.
+    Only words with one of the `starts` are stemmed.
     """
     if not text.isascii():
         text = unicodedata.normalize("NFC", re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text)))
@@ -32,7 +33,7 @@ def terms(text: str) -> list[str]:
             found += [character for character in run if character not in _PARTICLES]
             found += map(operator.add, run, run[1:])
         elif word not in _STOPS:
-            found.append(_stem(word[:64]))
+            found.append(_stem(word[:64]) if word.startswith(starts) else word)
     return found
 
 
