@@ -140,11 +140,13 @@ class Told(_Entry, tag="told", frozen=True):
 
 
 class Masked(_Entry, tag="masked", frozen=True):
-    """From this step on, these texts are sent in place of old results and arguments. Both are keyed by handle."""
+    """From this step on, these texts are sent in place of old ones.
+
+    Each is keyed by its handle: "3.1" for a result, "3.1a" for its call's arguments, "3.0" for the words beside it.
+    """
 
     step: str
-    results: dict[str, str] = {}
-    arguments: dict[str, str] = {}
+    stubs: dict[str, str]
 
 
 class TaskState(msgspec.Struct, frozen=True, omit_defaults=True):
