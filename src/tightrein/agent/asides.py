@@ -1,28 +1,36 @@
 """Model calls that keep house for a run, such as a summary. They spend its money and tokens, but not its steps."""
 
+import contextlib
 import logging
+from functools import partial
 from typing import Any
 
 from ..errors import ContextOverflow, ProviderError
 from ..gate.gate import Gate
-from ..gate.model_calls import call_model
+from ..jsontext import read
 from ..messages import Reply, User
 from ..models.model import Model
 from ..models.prompt import Opening, Prompt
+from .steering import Steering
 
 log = logging.getLogger("tightrein")
 
 
 async def needed_aside(
-    gate: Gate, step: str, model: Model, instructions: str, text: str, cap: int, schema: dict[str, Any] | None = None
+    gate: Gate, step: str, via: Steering, instructions: str, text: str, cap: int, schema: dict[str, Any] | None = None
 ) -> Reply | str:
     """The reply, recorded or new, or the name of the budget field that left no room for one."""
-    request = gate.record.answer(step)
-    if not request:
+
+    async def prompt_for(model: Model) -> Prompt:
         await prepare(gate, model)
         prompt = Prompt(Opening(model, instructions, (), text, schema), [User(text)])
         prompt.most = cap
-        if isinstance(answer := await call_model(gate, step, prompt, hold_back=True), str):
+        return prompt
+
+    request = gate.record.answer(step)
+    if not request:
+        answer = await via.call(step, "summarise", prompt_for, hold_back=True, flaw=partial(_flaw, schema))
+        if isinstance(answer, str):
             return answer
         request = answer
     assert request.result and request.result.reply
@@ -30,17 +38,27 @@ async def needed_aside(
 
 
 async def aside(
-    gate: Gate, step: str, model: Model, instructions: str, text: str, cap: int, schema: dict[str, Any] | None = None
+    gate: Gate, step: str, via: Steering, instructions: str, text: str, cap: int, schema: dict[str, Any] | None = None
 ) -> Reply | None:
     """One that the run can do without: None if the budget has no room or the provider fails. Raises on an overflow."""
     try:
-        reply = await needed_aside(gate, step, model, instructions, text, cap, schema)
+        reply = await needed_aside(gate, step, via, instructions, text, cap, schema)
     except ContextOverflow:
         raise
     except ProviderError as error:
         log.warning("Run %r goes on without step %s. %s", gate.row.id, step, error)
         return None
     return None if isinstance(reply, str) else reply
+
+
+def _flaw(schema: dict[str, Any] | None, reply: Reply) -> str:
+    """Why a cascade should pass this call to its next model, or ""."""
+    if reply.cut or not reply.text.strip():
+        return "the reply was cut off or empty"
+    with contextlib.suppress(ValueError):
+        if schema is None or isinstance(read(reply.text), dict):
+            return ""
+    return "the reply was not a JSON object"
 
 
 async def prepare(gate: Gate, model: Model) -> None:

@@ -14,11 +14,13 @@ from ..journal.entries import Compacted, Masked, Saved, Told
 from ..messages import Result
 from ..models.model import Model
 from ..models.prompt import Prompt
+from ..models.routing import Route, routed
 from ..money import Money, Price, Usage
 from .asides import prepare
 from .conversation import Conversation
 from .history import Block
 from .masks import Masks
+from .steering import Steering
 from .summaries import condensed, room_in, step_summary, summarised, unsummarised
 from .task_state import with_record_of
 
@@ -38,7 +40,7 @@ class Context:
         limit: Summarise above this many tokens, if that comes before two thirds of the window.
         every: Summarise once this many steps have gathered, whatever their size.
         each_step: Replace each long result with a short summary once the model has read it.
-        model: The model that writes summaries. By default the agent's own, or its `summarise` tier.
+        model: The model or route that writes summaries. By default the agent's own, or its `summarise` tier.
         off: Send the history untouched. A result is cut only where the budget could not pay for it.
     """
 
@@ -46,7 +48,7 @@ class Context:
     limit: int | None = None
     every: int | None = None
     each_step: bool = False
-    model: Model | str | None = None
+    model: Model | Route | str | None = None
     off: bool = False
 
     def __post_init__(self) -> None:
@@ -56,16 +58,14 @@ class Context:
                 raise ConfigError(f"Context({name}={value!r}) must be a whole number above zero.")
         if self.off and (self.limit or self.every or self.each_step):
             raise ConfigError("Context(off=True) makes no summaries, so it takes no limit, every or each_step.")
-        if not isinstance(self.model, Model | None):
-            object.__setattr__(self, "model", Model(self.model))
+        if self.model is not None:
+            object.__setattr__(self, "model", routed(self.model))
 
 
 class Policy:
     """A `Context` at work in one run. Each change is an entry, so it is made once."""
 
-    def __init__(
-        self, gate: Gate, context: Context, conversation: Conversation, summariser: Callable[[], Model]
-    ) -> None:
+    def __init__(self, gate: Gate, context: Context, conversation: Conversation, summariser: Steering) -> None:
         self._gate, self._context, self._conversation, self._summariser = gate, context, conversation, summariser
         self._masks = Masks(conversation, context.keep)
         self._windows: dict[int, int] = {}  # by model, what its overflows have shown
@@ -209,12 +209,12 @@ class Policy:
         keep, room = max(keep, 1), min(max(limit // 4, 300), 4_000)
         if self._no_summaries and not needed:
             return
-        model = await self._writer()
-        most = room_in(model)
+        via = await self._writer()
+        most = room_in(via.writer)
         while part := self._oldest(keep, most):
             last, state = part[-1], with_record_of(conversation.state, part, room)
             try:
-                read = await summarised(gate, step, model, state, part, room, most)
+                read = await summarised(gate, step, via, state, part, room, most)
             except ContextOverflow:
                 if (most := most // 2) >= _SMALLEST_EXCERPT:
                     continue
@@ -256,7 +256,6 @@ class Policy:
         self.restart()
         return ""
 
-    async def _writer(self) -> Model:
-        model = self._context.model if isinstance(self._context.model, Model) else self._summariser()
-        await prepare(self._gate, model)
-        return model
+    async def _writer(self) -> Steering:
+        await prepare(self._gate, self._summariser.writer)
+        return self._summariser

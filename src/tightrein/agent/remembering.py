@@ -17,8 +17,10 @@ from ..journal.sqlite import Connection
 from ..jsontext import read, to_text
 from ..knowledge.memory import Memory, checked, masked, on_topic, relevant
 from ..models.model import Model
+from ..models.routing import Route
 from .asides import aside
 from .history import excerpt
+from .steering import Steering
 
 _INSTRUCTIONS = """\
 You keep notes about a user for later conversations. From the exchange, note only what will still matter then:
@@ -79,7 +81,7 @@ async def recall(gate: Gate, memory: Memory, known: Collection[str]) -> None:
         gate.append(Recalled(lines))
 
 
-async def remember(gate: Gate, memory: Memory, model: Model, ended: Ended) -> None:
+async def remember(gate: Gate, memory: Memory, route: Model | Route, ended: Ended) -> None:
     """Keeps what a done run established. The run stays done whether or not that works."""
     if ended.status != "done" or not (gate.row.scope or memory.single_user):
         return
@@ -90,7 +92,9 @@ async def remember(gate: Gate, memory: Memory, model: Model, ended: Ended) -> No
     shown = list(dict.fromkeys([*relevant(held, f"{said}\n{answer}", _SHOWN * 2 // 3), *held]))[:_SHOWN]
     exchange = {"stored": {fact.topic: fact.text for fact in shown}, "assistant": answer, "user": said}
     try:
-        reply = await aside(gate, "m", memory.model or model, _INSTRUCTIONS, to_text(exchange), _CAP, _SCHEMA)
+        reply = await aside(
+            gate, "m", Steering(gate, memory.model or route), _INSTRUCTIONS, to_text(exchange), _CAP, _SCHEMA
+        )
         if reply:
             await gate.store.commits.submit(partial(_apply, gate, *_changes(gate, reply.text)))
     except (RunFailed, ValueError) as error:

@@ -21,7 +21,6 @@ from .loop import Loop
 from .remembering import recall, remember
 from .sessions import earlier_turns
 from .setup import Setup
-from .steering import Steering
 from .streaming import Emit, Feed
 
 log = logging.getLogger("tightrein")
@@ -111,7 +110,7 @@ class Runner:
             ended = Ended("stopped", "time")
         ended = await self.checks.after(gate, ended)
         if self._memory and gate.record.answered:  # a rule's or a cached answer costs nothing, and teaches nothing
-            await remember(gate, self._memory, Steering(gate, self._setup.route).choose("summarise").model, ended)
+            await remember(gate, self._memory, self._setup.route, ended)
         return ended
 
     async def _recover(self, store: Store, claim: Claim, crashed: Row) -> bool:

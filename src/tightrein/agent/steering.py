@@ -1,18 +1,26 @@
 """A route at work in one run: each choice, what makes the next one differ, and what it saved."""
 
+import asyncio
 import logging
 import time
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
 
 from ..errors import OutOfCredit, ProviderError
 from ..gate.gate import Gate
+from ..gate.model_calls import call_model, fit
 from ..gate.record import Request
+from ..gate.retries import backoff
 from ..journal.entries import Saved
+from ..messages import Reply
 from ..models.model import Model
+from ..models.prompt import Prompt
 from ..models.routing import Choice, Role, Route, Situation
 from ..money import Money, Usage
 
 _OUTAGE_SECONDS = 30
+_SECONDS_WITH_A_SPARE = 120.0
+_ROOMY_CAP = 1_000  # with fewer tokens a reply may well be cut, and the last of the money spent on it
+_UNUSED = "not used: "
 
 log = logging.getLogger("tightrein")
 
@@ -21,55 +29,127 @@ class Steering:
     def __init__(self, gate: Gate, route: Model | Route) -> None:
         self._gate, self._route = gate, route
         self._fixed = Choice(route) if isinstance(route, Model) else None
-        self._now = Situation(gate.record.started.input)
+        self._down: frozenset[int] = frozenset()
+        self._too_dear: frozenset[int] = frozenset()
+        self._matched: dict[int, object] = {}
 
-    def choose(self, role: Role) -> Choice:
+    @property
+    def writer(self) -> Model:
+        """The model that a summary would go to now."""
+        return self.choose("summarise").model
+
+    def choose(self, role: Role, failures: tuple[str, ...] = ()) -> Choice:
+        """`failures` are those of one call, which the journal does not hold against the run."""
         if self._fixed:
             return self._fixed
         assert not isinstance(self._route, Model)
         record = self._gate.record
-        now = replace(
-            self._now,
-            role=role,
-            first=not record.answer("1"),
-            failures=tuple(told.escalated for told in record.told.values() if told.escalated),
-            restarted=record.restarted is not None,
+        restart = record.restarted and record.restarted.step
+        recorded = (told.escalated for step, told in record.told.items() if told.escalated or step == restart)
+        now = Situation(
+            record.started.input,
+            role,
+            first=role != "summarise" and not record.answer("1"),
+            failures=(*recorded, *failures),
+            restarted=bool(restart),
             left=self._gate.limits.share_left(record.spent, record.tokens),
+            down=self._down,
+            too_dear=self._too_dear,
+            matched=self._matched,
         )
         return self._route.choose(now)
 
-    def around(self, choice: Choice, role: Role, error: ProviderError | None) -> bool:
-        """Whether there is another model for a step that met this error, or, with none, did not fit the budget."""
-        now, model = self._now, choice.model
-        if error is None:
-            self._now = replace(now, too_dear=now.too_dear | {id(model)})
-        elif error.transient or isinstance(error, OutOfCredit):
-            model.outage.until, model.outage.cause = time.monotonic() + _OUTAGE_SECONDS, str(error)
-            self._now = replace(now, down=now.down | {id(model)})
-        other = self.choose(role).model
-        if other is model or id(other) in self._now.down | self._now.too_dear:
-            return False
-        if error:
-            log.warning('%s Going on with "%s".', error, other.name)
-        return True
+    def send(self, step: str, choice: Choice, prompt: Prompt, hold_back: bool) -> Awaitable[Request | str]:
+        """`call_model`, and the record of why it was this model."""
+        if self._fixed:
+            return call_model(self._gate, step, prompt, hold_back=hold_back)
+        return self._send(step, choice, prompt, hold_back)
 
-    def answered(self, choice: Choice, request: Request) -> None:
-        if self._now.down:
-            self._now = replace(self._now, down=frozenset())
-        if choice.measure:
-            charge = request.charge
-            usual = _cost(choice.instead_of, charge.usage)
-            saved = None if usual is None or charge.cost is None else usual - charge.cost
-            self._gate.append(Saved(charge.step, choice.measure, choice.reason, cost=saved))
+    async def call(
+        self,
+        step: str,
+        role: Role,
+        prompt_for: Callable[[Model], Awaitable[Prompt | None]],
+        *,
+        hold_back: bool,
+        flaw: Callable[[Reply], str] = lambda _: "",
+    ) -> Request | str:
+        """Takes a call that is not a step of the loop along the route. `prompt_for` gives None where none fits."""
+        failures: tuple[str, ...] = ()
+        while True:
+            choice = self.choose(role, failures)
+            try:
+                prompt = await prompt_for(choice.model)
+                answer = await self.send(step, choice, prompt, hold_back) if prompt else "cost"
+            except ProviderError as error:
+                if self.around_outage(choice, role, error, failures):
+                    continue
+                raise
+            if isinstance(answer, str):
+                if self.around_cost(choice, role, failures):
+                    continue
+                return answer
+            assert answer.result and answer.result.reply
+            if not (why := choice.escalates and flaw(answer.result.reply)):
+                return answer
+            self.wasted(answer, why)
+            failures += (why,)
+
+    def around_outage(self, choice: Choice, role: Role, error: ProviderError, failures: tuple[str, ...] = ()) -> bool:
+        """Whether there is another model for a call that met this error."""
+        if error.transient or (error.status or 0) >= 500 or isinstance(error, OutOfCredit):
+            outage = choice.model.outage
+            outage.until, outage.cause = time.monotonic() + max(_OUTAGE_SECONDS, error.retry_after or 0), str(error)
+            self._down |= {id(choice.model)}
+            if id(other := self.choose(role, failures).model) not in self._down:
+                log.warning('%s Going on with "%s".', error, other.name)
+                return True
+        self._down = frozenset()
+        return False
+
+    def around_cost(self, choice: Choice, role: Role, failures: tuple[str, ...] = ()) -> bool:
+        """Whether there is another model for a call that does not fit the budget. The run then stays with it."""
+        before, self._too_dear = self._too_dear, self._too_dear | {id(choice.model)}
+        if id(self.choose(role, failures).model) in self._too_dear | self._down:
+            self._too_dear = before
+        return self._too_dear != before
 
     def ruled(self, choice: Choice, tokens: int) -> None:
         """The call that was not made is priced by its input alone."""
         self._gate.append(Saved("1", "rule", choice.reason, tokens, _cost(choice.instead_of, Usage(tokens))))
 
-    def wasted(self, choice: Choice, request: Request, why: str) -> None:
-        """An answer that was not used saved nothing: all of its cost is lost."""
-        usual = _cost(choice.instead_of, request.charge.usage)
-        self._gate.append(Saved(request.intent.step, choice.measure, f"not used: {why}", cost=usual and -usual))
+    def wasted(self, request: Request, why: str) -> None:
+        """A reply that was not used saved nothing, and all of its cost is lost. This takes its saving back."""
+        step, paid = request.intent.step, request.charge.cost
+        claimed = next((saved for saved in reversed(self._gate.record.saved) if saved.step == step), None)
+        if claimed and not claimed.reason.startswith(_UNUSED):
+            cost = None if claimed.cost is None or paid is None else -(claimed.cost + paid)
+            self._gate.append(Saved(step, claimed.measure, _UNUSED + why, -claimed.tokens, cost))
+
+    async def _send(self, step: str, choice: Choice, prompt: Prompt, hold_back: bool) -> Request | str:
+        gate, model = self._gate, choice.model
+        # With another provider to hand, the run's time is not spent on this one.
+        prompt.retries = 0 if choice.spare else model.retries
+        prompt.timeout = model.timeout or (_SECONDS_WITH_A_SPARE if choice.spare else model.provider.timeout)
+        if choice.steps_down:
+            cap, limit = fit(gate, prompt, hold_back=hold_back)[0]
+            if limit == "cost" and cap < _ROOMY_CAP:
+                return limit
+        try:
+            answer = await call_model(gate, step, prompt, hold_back=hold_back)
+        except ProviderError as error:
+            # One more try keeps the provider's cache through a blip, if it costs neither money nor a long wait.
+            if not (choice.spare and model.retries and error.transient) or error.billed or error.retry_after:
+                raise
+            await gate.within(None, asyncio.sleep(backoff(1, 0.5)))
+            answer = await call_model(gate, step, prompt, hold_back=hold_back)
+        if not isinstance(answer, str):
+            self._down, model.outage.until = frozenset(), 0.0
+            if choice.measure:
+                usual, paid = _cost(choice.instead_of, answer.charge.usage), answer.charge.cost
+                saved = None if usual is None or paid is None else usual - paid
+                gate.append(Saved(step, choice.measure, choice.reason, cost=saved))
+        return answer
 
 
 def _cost(model: Model | None, usage: Usage) -> Money | None:

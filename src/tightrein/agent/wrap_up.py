@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from ..errors import ProviderError
 from ..gate.budget import WRAP_UP_INPUT, WRAP_UP_OUTPUT
 from ..gate.gate import Gate, Halt
-from ..gate.model_calls import call_model, fit
+from ..gate.model_calls import fit
 from ..messages import User
 from ..models.model import Model
 from ..models.prompt import Opening, Prompt
+from .asides import prepare
 from .conversation import Conversation
 from .history import excerpt, lines, shortened
+from .steering import Steering
 
 _NOTE = (
     "This run must stop now ({}), and tools are off. In the user's language, give the best answer that you can from "
@@ -24,16 +26,20 @@ log = logging.getLogger("tightrein")
 
 
 async def wrap_up(
-    gate: Gate, step: str, model: Model, instructions: str, conversation: Conversation, reason: str
+    gate: Gate, step: str, via: Steering, instructions: str, conversation: Conversation, reason: str
 ) -> str:
     """The model's best partial answer, or "" if there is no room for one."""
     request = gate.record.answer(step)
     if not request and gate.record.answered < gate.limits.steps:
         note = _NOTE.format(_CAUSES.get(reason) or f"its budget of {reason} is spent")
-        prompts = _ever_shorter(model, instructions, conversation, note)
-        prompt = next((prompt for prompt in prompts if _fits(gate, model, prompt)), None)
+
+        async def prompt_for(model: Model) -> Prompt | None:
+            await prepare(gate, model)
+            prompts = _ever_shorter(model, instructions, conversation, note)
+            return next((prompt for prompt in prompts if _fits(gate, model, prompt)), None)
+
         try:
-            if prompt and not isinstance(answer := await call_model(gate, step, prompt, hold_back=False), str):
+            if not isinstance(answer := await via.call(step, "act", prompt_for, hold_back=False), str):
                 request = answer
         except ProviderError as error:
             log.warning("The wrap-up failed, so the run lists what it did instead. %s", error)
@@ -58,7 +64,7 @@ def _ever_shorter(model: Model, instructions: str, conversation: Conversation, n
     start = next(index for index, block in enumerate(blocks) if block.turn is turn)
     newest = next((step for step in reversed(turn.record.requests) if step.isdigit() and turn.record.answer(step)), "")
     if newest and int(newest) > blocks[-1].step:  # the reply that stopped the run
-        blocks = [*blocks, *filter(None, [turn.step(newest, None)])]
+        blocks = [*blocks, *filter(None, [turn.step(newest, turn.record.told.get(newest))])]
     earlier, (task, *work) = (
         list(lines(message for block in part for message in block.messages))
         for part in (blocks[:start], blocks[start:])

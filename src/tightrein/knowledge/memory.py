@@ -16,6 +16,7 @@ from ..journal.store import Location, open_store
 from ..jsontext import to_text
 from ..masking import mask
 from ..models.model import Model
+from ..models.routing import Route, routed
 from .terms import terms
 
 _TOPIC_BYTES, _TEXT_BYTES = 80, 400
@@ -39,15 +40,15 @@ class Memory:
     """
 
     recall: int
-    model: Model | None
+    model: Model | Route | None
     single_user: bool
 
-    def __init__(self, *, recall: int = 5, model: Model | str | None = None, single_user: bool = False) -> None:
+    def __init__(self, *, recall: int = 5, model: Model | Route | str | None = None, single_user: bool = False) -> None:
         if type(recall) is not int or recall < 0:
             raise ConfigError(f"Memory(recall={recall!r}) must be a whole number, zero or more.")
         if not isinstance(single_user, bool):
             raise ConfigError(f"Memory(single_user={single_user!r}) must be True or False.")
-        model = model if isinstance(model, Model | None) else Model(model)
+        model = None if model is None else routed(model)
         vars(self).update(recall=recall, model=model, single_user=single_user)
 
     def facts(self, *, scope: str | None = None, journal: Location = None) -> list[Fact]:

@@ -1,7 +1,7 @@
 """Routes: each stands where a model does, and chooses one for each call. They nest."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
@@ -11,6 +11,8 @@ from .model import Model
 Role: TypeAlias = Literal["plan", "act", "summarise", "classify"]
 Routed: TypeAlias = "Model | Route | str"
 
+_RESTART = ""
+
 
 @dataclass(frozen=True)
 class Situation:
@@ -19,7 +21,7 @@ class Situation:
     input: str
     role: Role = "act"
     first: bool = False  # nothing has been asked yet
-    failures: tuple[str, ...] = ()  # each led to an escalation
+    failures: tuple[str, ...] = ()  # each led to an escalation, but for an empty one, which is a fresh start
     restarted: bool = False
     left: float = 1.0  # the share of the budget
     down: frozenset[int] = frozenset()  # in this step
@@ -36,11 +38,13 @@ class Choice(NamedTuple):
     escalates: bool = False  # a failure leads to another model
     restarts: bool = False  # drift leads to a cleaned context
     spare: bool = False  # an outage leads to another model
+    steps_down: bool = False  # a call that barely fits the budget leads to another model
     ruled: Any = None  # a reply that needs no model
 
     def by(self, measure: str, reason: str, instead_of: "Choice") -> "Choice":
-        reason = "; ".join(filter(None, [reason, self.reason]))
-        return self._replace(measure=measure, reason=reason, instead_of=instead_of.model)
+        """Savings are counted once, against the model that would be used with no route at any level."""
+        reason = self.reason if self.ruled or reason in self.reason else "; ".join(filter(None, [reason, self.reason]))
+        return self._replace(measure=measure, reason=reason, instead_of=instead_of.instead_of or instead_of.model)
 
 
 @runtime_checkable
@@ -54,6 +58,11 @@ class Route(Protocol):
 
 
 def routed(given: Routed) -> Model | Route:
+    if isinstance(given, list | tuple | set):
+        raise ConfigError(
+            f"A {type(given).__name__} is not a model. Give several as the arguments of a route: "
+            "Fallback(first, second) or Cascade(cheap, dear)."
+        )
     return given if isinstance(given, Model | Route) else Model(given)
 
 
@@ -67,10 +76,11 @@ def walk(route: Model | Route) -> Iterator[Model | Route]:
         yield from walk(member)
 
 
-def _members(route: object, given: Iterable[Routed]) -> tuple[tuple[Model | Route, ...], str]:
-    members, kind = tuple(map(routed, given)), type(route).__name__
-    if len(members) < 2:
+def _members(route: object, given: Sequence[Routed]) -> tuple[tuple[Model | Route, ...], str]:
+    kind = type(route).__name__
+    if len(given) < 2:
         raise ConfigError(f"{kind}(...) takes two models or more, each as an argument of its own.")
+    members = tuple(map(routed, given))
     return members, f"{kind}({', '.join(member.name for member in members)})"
 
 
@@ -92,8 +102,8 @@ class Tiers:
         summarise: "Routed | None" = None,
         classify: "Routed | None" = None,
     ) -> None:
-        given = {"act": act, "plan": plan, "summarise": summarise, "classify": classify}
-        self._roles = {role: routed(model) for role, model in given.items() if model is not None}
+        given = {"plan": plan, "summarise": summarise, "classify": classify}
+        self._roles = {"act": routed(act)} | {role: routed(each) for role, each in given.items() if each is not None}
         self.members = tuple(self._roles.values())
         self.name = f"Tiers({', '.join(f'{role}={model.name}' for role, model in self._roles.items())})"
 
@@ -115,18 +125,19 @@ class Cascade:
         self.members, self.name = _members(self, models)
         if check is not None and not callable(check):
             raise ConfigError(f"Cascade(check={check!r:.80}) must be a function.")
-        self._checks = (check,) if check else ()
+        self.checks = () if check is None else (check,)
 
     def choose(self, now: Situation) -> Choice:
         failures, last = now.failures, self.members[-1]
-        reason = f"escalated: {failures[-1]}" if failures else "the cheapest model goes first"
+        reason = next((f"escalated: {why}" for why in reversed(failures) if why), "the cheapest model goes first")
         dearest = choose(last, replace(now, failures=()))
         for member in self.members[:-1]:
-            # A cascade within this one uses up failures of its own.
-            used = next((n for n in range(len(failures)) if not _escalates(member, now, failures[:n])), None)
+            # A route within this one uses up failures of its own.
+            passed = (n for n, why in enumerate(failures) if why and not _escalates(member, now, failures[:n]))
+            used = next(passed, None)
             if used is None:
                 choice = choose(member, replace(now, failures=failures)).by("cascade", reason, dearest)
-                return choice._replace(escalates=True, checks=choice.checks + self._checks)
+                return choice._replace(escalates=True, checks=choice.checks + self.checks)
             failures = failures[used + 1 :]
         return choose(last, replace(now, failures=failures)).by("cascade", reason, dearest)
 
@@ -143,6 +154,8 @@ class Fallback:
 
     def choose(self, now: Situation) -> Choice:
         choices = [choose(member, now) for member in self.members]
+        if choices[0].ruled:  # it needs no provider
+            return choices[0]
         untried = [choice for choice in choices if id(choice.model) not in now.down] or choices[:1]
         choice = next((each for each in untried if each.model.outage.until < time.monotonic()), untried[0])
         if choice is not choices[0]:
@@ -155,7 +168,7 @@ class StepDown:
 
     def __init__(self, model: Routed, cheaper: Routed, *, below: float = 0.3) -> None:
         self.members, self.name = _members(self, (model, cheaper))
-        if not (isinstance(below, int | float) and 0 <= below <= 1):
+        if not (type(below) in (int, float) and 0 <= below <= 1):
             raise ConfigError(f"StepDown(below={below!r}) must be a share of the budget, from 0 to 1.")
         self._below = below
 
@@ -166,7 +179,10 @@ class StepDown:
         elif now.left < self._below:
             reason = f"{now.left:.0%} of the budget is left"
         else:
-            return usual
+            # Where `cheaper` would be the same model, or has no more room, the call is worth trying as it is.
+            other = choose(self.members[1], now).model
+            has_other = other is not usual.model and id(other) not in now.too_dear | now.down
+            return usual._replace(steps_down=usual.steps_down or has_other)
         return choose(self.members[1], now).by("step down", reason, usual)
 
 
@@ -180,7 +196,10 @@ class FreshStart:
         self.members, self.name = _members(self, (model, cheaper))
 
     def choose(self, now: Situation) -> Choice:
-        usual = choose(self.members[0], now)
-        if not now.restarted:
-            return usual._replace(restarts=True)
-        return choose(self.members[1], replace(now, failures=())).by("fresh start", "the run had drifted", usual)
+        if _RESTART not in now.failures:
+            usual = choose(self.members[0], now)
+            return usual._replace(restarts=usual.restarts or not (now.restarted or usual.escalates))
+        at = now.failures.index(_RESTART)
+        usual = choose(self.members[0], replace(now, failures=now.failures[:at]))
+        choice = choose(self.members[1], replace(now, failures=now.failures[at + 1 :]))
+        return choice.by("fresh start", "the run had drifted", usual)
