@@ -14,7 +14,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 import tightrein
-from tightrein import Agent, Budget, ContextOverflow, Money, Price, RunFailed, events, tool
+from tightrein import Agent, Budget, Context, ContextOverflow, Money, Price, RunFailed, events, tool
 from tightrein.models.providers import PROVIDERS
 
 every_provider = pytest.mark.parametrize("prefix", PROFILES)
@@ -307,8 +307,16 @@ def test_a_cancelled_stream_is_not_recorded_as_free(provider, prefix):
 def test_a_prompt_that_ollama_silently_cut_is_an_error_that_names_the_fix(provider, streamed):
     server = provider("ollama", [Turn("I read half of it.", tokens=(2_048, 6))])
     with pytest.raises(ContextOverflow, match="OLLAMA_CONTEXT_LENGTH"):
-        finish(Agent(server.model(window=None)), "The parcel left the depot at noon. " * 1_500, streamed)
+        agent = Agent(server.model(window=None), context=Context(off=True))
+        finish(agent, "The parcel left the depot at noon. " * 1_500, streamed)
     assert len(server.requests) == 1
+
+
+def test_a_prompt_that_ollama_silently_cut_is_read_in_parts_by_default(provider):
+    server = provider("ollama", lambda _: Turn("Half.", tokens=(2_048, 6)) if len(server.requests) == 1 else "All.")
+    run = Agent(server.model(window=None)).run("The parcel left the depot at noon. " * 1_500)
+    assert run.output == "All." and "OLLAMA_CONTEXT_LENGTH" in run.step("1").errors[0]
+    assert "read in parts" in server.requests[-1].body["messages"][-1]["content"]
 
 
 @every_wire

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tightrein import Agent, Budget, Model, ProviderError, RunFailed, tool
+from tightrein import Agent, Budget, Context, Model, ProviderError, RunFailed, tool
 from tightrein.messages import Image, User
 from tightrein.models.prompt import Opening, Prompt
 from tightrein.testing import no_requests
@@ -40,7 +40,7 @@ def test_a_real_model_makes_a_call_that_waits_for_approval_and_then_happens_once
     reply, usage = asyncio.run(prompt.send(12))
     assert ("".join(pieces), len(pieces) > 3, usage.output_tokens) == (reply.text, True, 12)
     with pytest.raises(RunFailed) as overflow:
-        Agent(Model(SMALLEST)).run("1 " * 9_000)
+        Agent(Model(SMALLEST), context=Context(off=True)).run("1 " * 9_000)
     assert overflow.value.reason == "overflow"
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import ContextOverflow, ProviderError
 from ..gate.gate import Gate
+from ..gate.record import Record
 from ..jsontext import read
 from ..messages import Reply, User
 from ..models.model import Model
@@ -27,14 +28,17 @@ async def needed_aside(
         prompt.most = cap
         return prompt
 
-    request = gate.record.answer(step)
-    if not request:
-        answer = await via.call(step, "summarise", prompt_for, hold_back=True, flaw=partial(_flaw, schema))
-        if isinstance(answer, str):
-            return answer
-        request = answer
-    assert request.result and request.result.reply
-    return request.result.reply
+    if reply := recorded(gate.record, step):
+        return reply
+    answer = await via.call(step, "summarise", prompt_for, hold_back=True, flaw=partial(_flaw, schema))
+    return answer if isinstance(answer, str) else recorded(gate.record, step) or answer.intent.limit
+
+
+def recorded(record: Record, step: str) -> Reply | None:
+    """A reply that the budget cut short is none: with more budget, it is asked for again."""
+    request = record.answer(step)
+    reply = request and request.result and request.result.reply
+    return reply if request and reply and not (reply.cut and request.intent.limit) else None
 
 
 async def aside(

@@ -23,7 +23,7 @@ async def call_tools(gate: Gate, toolbox: Toolbox, step: str, reply: Reply) -> l
         state = gate.record.calls.get(key)
         if state and state.result:
             calls.append((key, ""))
-        elif copies_a_stub(call.arguments):
+        elif copies_a_stub(call, toolbox.tools):
             calls.append((key, _STUB))
         else:
             calls.append((key, toolbox.bind(call, state.call if state else None)))

@@ -18,15 +18,17 @@ from ..models.routing import Route, routed
 from ..money import Money, Price, Usage
 from .asides import prepare
 from .conversation import Conversation
-from .history import Block
+from .history import EXCERPT_BYTES, Block, size
+from .long_input import condensed
 from .masks import Masks
 from .steering import Steering
-from .summaries import condensed, room_in, step_summary, summarised, unsummarised
+from .summaries import step_summary, summarised, unsummarised
 from .task_state import with_record_of
 
-EXCERPT_BYTES, _SMALLEST_EXCERPT = 16_000, 512
+_SMALLEST_EXCERPT = 512
+_UNKNOWN_WINDOW = 32_000
 _NO_LIMIT = 10**12
-_MOST_OVERFLOWS = 8  # in one step; each halves the request
+_MOST_OVERFLOWS = 8  # in one step; each takes a quarter or more off the request
 
 log = logging.getLogger("tightrein")
 
@@ -36,9 +38,9 @@ class Context:
     """How an agent's history is kept small. The default needs no settings.
 
     Args:
-        keep: How many of the newest steps are always sent whole.
+        keep: How many of the newest steps are never masked.
         limit: Summarise above this many tokens, if that comes before two thirds of the window.
-        every: Summarise once this many steps have gathered, whatever their size.
+        every: Summarise each time that this many steps have gathered besides those, whatever their size.
         each_step: Replace each long result with a short summary once the model has read it.
         model: The model or route that writes summaries. By default the agent's own, or its `summarise` tier.
         off: Send the history untouched. A result is cut only where the budget could not pay for it.
@@ -69,7 +71,8 @@ class Policy:
         self._gate, self._context, self._conversation, self._summariser = gate, context, conversation, summariser
         self._masks = Masks(conversation, context.keep)
         self._windows: dict[int, int] = {}  # by model, what its overflows have shown
-        self._overflows: list[str] = []
+        self._taken: dict[int, int] = {}  # by model, the most tokens that it has answered
+        self._refused: dict[str, list[int]] = {}  # by step, the digests of the prompts that overflowed
         self._no_summaries = False  # a summarising call failed, so none is tried until one is needed
         self._spared_tokens = 0
         self._spared: Money | None = Money()
@@ -78,7 +81,8 @@ class Policy:
         """What each of a reply's results is cut to."""
         if self._context.off:
             return _NO_LIMIT
-        return min(EXCERPT_BYTES, max(self._window(model) // 2 // max(results, 1), _SMALLEST_EXCERPT))
+        free = self._window(model) - self._fixed(model)
+        return min(EXCERPT_BYTES, max(free // 2 // max(results, 1), _SMALLEST_EXCERPT))
 
     def restart(self) -> None:
         self._conversation.rebuild()
@@ -87,34 +91,41 @@ class Policy:
     async def prompt(self, step: str, model: Model) -> Prompt | str:
         """The request for this step, or the budget field that ran out while an input was being read in parts."""
         context, conversation = self._context, self._conversation
-        prompt = conversation.prompt(model)
         if context.off:
-            return prompt
-        window, overflowed = self._window(model), step in self._overflows
-        limit = min(window * 2 // 3, context.limit or _NO_LIMIT)
+            return conversation.prompt(model)
+        window, refused = self._window(model), self._refused.get(step)
+        # An estimate can be a third too high, and an input that fits must not be cut on its word.
+        if not refused and self._fixed(model) > window * 3 // 2 and (spent := await self._condense(model)):
+            return spent
         if context.each_step:
             await self._summarise_last_read(step)
-        crowded = prompt.tokens > limit
+        fixed, limit = self._fixed(model), min(window * 2 // 3, context.limit or _NO_LIMIT)
+        # Where the instructions or the input pass the limit, the history still needs some room to grow in.
+        room = max(limit - fixed, min(limit // 3, (window - fixed) * 2 // 3), 0)
+        crowded = conversation.prompt(model).tokens > fixed + room
         prompt = self._mask(step, model, anyway=crowded)
-        if crowded and prompt.tokens > limit * 3 // 4:
-            await self._compact(step, limit, needed=overflowed or prompt.tokens > window)
-        elif context.every and sum(bool(block.step) for block in conversation.blocks) >= context.every:
-            await self._compact(step, limit, keep=min(context.keep, context.every // 2))
+        if (crowded and prompt.tokens > fixed + room * 3 // 4) or refused:
+            needed = bool(refused) or prompt.tokens > window
+            await self._compact(step, self._to_keep(model, room, needed=needed), room, needed=needed)
+        elif context.every and sum(bool(block.step) for block in conversation.blocks) >= context.every + context.keep:
+            await self._compact(step, context.keep, room, needed=False)
         else:
             return prompt
-        prompt = conversation.prompt(model)
-        # An estimate can be a third too high, and an input that fits must not be cut on its word.
-        if prompt.tokens > (limit if overflowed else window * 2) and (spent := await self._condense(prompt, limit)):
+        if conversation.prompt(model).tokens > (most := fixed + room if refused else window):
+            self._shrink(model, lambda prompt: prompt.tokens <= most, or_least=True)
+        if refused and conversation.prompt(model).digest in refused and (spent := await self._condense(model)):
             return spent
-        if (prompt := conversation.prompt(model)).tokens > (limit if overflowed else window):
-            self._shrink(model, lambda prompt: prompt.tokens <= limit, or_least=True)
         return conversation.prompt(model)
 
     def overflowed(self, step: str, model: Model, prompt: Prompt) -> bool:
         """Notes that the provider refused this prompt as too long, and says whether to try a shorter one."""
-        self._overflows.append(step)
-        self._windows[id(model)] = min(self._window(model), prompt.tokens * 3 // 4)
-        return not self._context.off and self._overflows.count(step) <= _MOST_OVERFLOWS
+        refused = self._refused.setdefault(step, [])
+        taken = 0 if refused else min(self._taken.get(id(model), 0), prompt.tokens)
+        self._windows[id(model)] = min(self._window(model), max(prompt.tokens * 3 // 4, taken))
+        refused.append(prompt.digest)
+        if len(refused) == 1:
+            log.warning('About %d tokens were too many for "%s". Set Model(..., window=).', prompt.tokens, model.name)
+        return not self._context.off and len(refused) <= _MOST_OVERFLOWS
 
     def afford(self, model: Model) -> bool:
         """Cuts the newest results until the budget can pay for them, if it then can."""
@@ -139,9 +150,12 @@ class Policy:
         return False
 
     def sent(self, prompt: Prompt) -> None:
-        """Counts what the masks kept out of a request that was answered."""
+        """Takes note of a request that was answered, and of what the masks kept out of it."""
+        model = id(prompt.opening.model)
+        self._taken[model] = max(self._taken.get(model, 0), prompt.tokens)
         if self._conversation.hidden:
-            tokens = self._conversation.hidden * prompt.tokens // prompt.size
+            counted, among = prompt.last_count or (prompt.tokens, prompt.size)
+            tokens = self._conversation.hidden * counted // among
             self._spared_tokens += tokens
             self._spare(prompt, Usage(tokens, cached_tokens=tokens), 1)
 
@@ -152,6 +166,16 @@ class Policy:
 
     def _window(self, model: Model) -> int:
         return self._windows.get(id(model)) or model.known_window or _NO_LIMIT
+
+    def _fixed(self, model: Model) -> int:
+        """The tokens that no summary takes away: the instructions, the tools, this input and the pinned block."""
+        prompt = self._conversation.prompt(model)
+        return (prompt.opening.mark.size + self._conversation.fixed) * prompt.tokens // prompt.size
+
+    async def _readable(self) -> int:
+        """The bytes of text that an aside can be given: a third of the window in any common script."""
+        await prepare(self._gate, model := self._summariser.writer)
+        return self._windows.get(id(model)) or model.known_window or _UNKNOWN_WINDOW
 
     def _price(self, prompt: Prompt) -> Price | None:
         return prompt.price(prompt.tokens, now := time.time(), now)
@@ -182,41 +206,46 @@ class Policy:
         return prompt
 
     async def _summarise_last_read(self, step: str) -> None:
-        conversation = self._conversation
-        index = len(conversation.blocks) - 2
-        if index < conversation.masked_until or not (block := conversation.blocks[index]).step:
+        gate, conversation, blocks = self._gate, self._conversation, self._conversation.blocks
+        # At the start of a turn, the last results that were read come before an answer and an input.
+        index = len(blocks) - (2 if blocks[-1].step else 3)
+        if index < conversation.masked_until:
             return
-        long = [
-            n for n, each in enumerate(block.messages) if isinstance(each, Result) and len(each.text.encode()) > 800
-        ]
-        if long and (summary := await step_summary(self._gate, f"{step}e", await self._writer(), block)):
-            handles = [block.handle(position) for position in long]
-            stubs = {handle: f"[hidden, handle {handle}]" for handle in handles}
-            stubs[handles[0]] += f" {summary}"
-            self._gate.append(batch := Masked(step, stubs))
+        block = blocks[index]
+        long = [block.handle(n) for n, each in enumerate(block.messages) if type(each) is Result and size(each) > 800]
+        if long and (summary := await step_summary(gate, f"{step}e", self._summariser, block, await self._readable())):
+            stubs = {handle: f"[hidden, handle {handle}]" for handle in long}
+            stubs[long[0]] += f" {summary}"
+            gate.append(batch := Masked(step, stubs))
             conversation.mask(batch, index, index + 1)
 
-    async def _compact(self, step: str, limit: int, *, needed: bool = False, keep: int | None = None) -> None:
-        """Summarises all but the newest `keep` blocks, or all but what fills a third of `limit` tokens."""
+    def _to_keep(self, model: Model, room: int, *, needed: bool) -> int:
+        """How many of the newest blocks fill a third of `room` tokens. All, if too few would go to be worth a call."""
+        blocks, prompt = self._conversation.blocks, self._conversation.prompt(model)
+        sizes = self._conversation.sizes(model)
+        inputs = {block.turn: each for block, each in zip(blocks, sizes, strict=True) if not block.step}
+        third, keep, kept = room * prompt.size // max(prompt.tokens, 1) // 3, 0, 0
+        total = sum(sizes) - inputs.pop(self._conversation.turn)
+        for block, each in zip(reversed(blocks), reversed(sizes), strict=True):
+            # An earlier input stays with any step of its turn, so it is counted with the first.
+            more = each * bool(block.step) + inputs.pop(block.turn, 0)
+            if keep and kept + more > third:
+                break
+            keep, kept = keep + 1, kept + more
+        return keep if needed or total - kept >= third else len(blocks)
+
+    async def _compact(self, step: str, keep: int, tokens: int, *, needed: bool) -> None:
+        """Summarises all but the newest `keep` blocks, for a history that has `tokens` to grow in."""
         gate, conversation = self._gate, self._conversation
-        if keep is None:
-            keep, room = 1, limit - conversation.blocks[-1].size
-            while keep < len(conversation.blocks) and (room := room - conversation.blocks[-keep - 1].size) >= 0:
-                keep += 1
-            # Where the instructions or the input are what fills the window, a summary at every step would not help.
-            if not needed and sum(block.size for block in conversation.blocks[1:-keep]) < limit // 2:
-                return
-        keep, room = max(keep, 1), min(max(limit // 4, 300), 4_000)
         if self._no_summaries and not needed:
             return
-        via = await self._writer()
-        most = room_in(via.writer)
+        most, room = await self._readable() * 4 // 3, min(max(tokens // 4, 300), 4_000)
         while part := self._oldest(keep, most):
             last, state = part[-1], with_record_of(conversation.state, part, room)
             try:
-                read = await summarised(gate, step, via, state, part, room, most)
+                read = await summarised(gate, step, self._summariser, state, part, room, most)
             except ContextOverflow:
-                if (most := most // 2) >= _SMALLEST_EXCERPT:
+                if (most := min(most, sum(block.size for block in part)) // 2) >= _SMALLEST_EXCERPT:
                     continue
                 read = None
             if read is None and not needed:
@@ -234,28 +263,25 @@ class Policy:
     def _oldest(self, keep: int, room: int) -> list[Block]:
         """The first blocks that one call can read, if leaving them out takes any away."""
         old = self._conversation.blocks[:-keep]
-        count = 0
+        count, most = 0, room // 4  # of an input that stays in view, an excerpt will do
         for count, block in enumerate(old, 1):
-            if (room := room - block.size) < 0 and count > 2:
+            stays = not block.step and (block.summarised or block.turn is self._conversation.turn)
+            if (room := room - (min(block.size, most) if stays else block.size)) < 0 and count > 2:
                 count -= 1
                 break
         if count and not old[count - 1].step and self._conversation.blocks[count].step:
             count -= 1  # an input that would stay anyway
         return old[:count]
 
-    async def _condense(self, prompt: Prompt, limit: int) -> str:
-        """Reads in parts an input that is most of an oversized request. Returns any budget field that ran out."""
-        record = self._gate.record
-        if len((record.condensed or record.started.input).encode()) < max(prompt.size // 2, 2_000):
+    async def _condense(self, model: Model) -> str:
+        """Reads the input in parts, if that would make room. Returns any budget field that ran out."""
+        record, prompt = self._gate.record, self._conversation.prompt(model)
+        room = min(max(self._window(model) - prompt.opening.mark.size * 2 // 7, 1_200), 200_000)
+        if len((record.condensed or record.started.input).encode()) < max(prompt.size // 8, room * 3 // 2):
             return ""
-        room = min(limit * 3 // 2, 200_000)
-        entry = await condensed(self._gate, await self._writer(), record.started.input, room)
+        entry = await condensed(self._gate, self._summariser, min(await self._readable(), 400_000), room)
         if isinstance(entry, str):
             return entry
         self._gate.append(entry)
         self.restart()
         return ""
-
-    async def _writer(self) -> Steering:
-        await prepare(self._gate, self._summariser.writer)
-        return self._summariser

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from ..journal.entries import Masked, TaskState, Told
 from ..messages import Reply, Result
 from ..models.model import Model
 from ..models.prompt import Mark, Opening, Prompt
+from ..models.replay import reworded
 from .history import Block, Turn, ended_turn
 from .task_state import pinned
 
@@ -46,6 +48,7 @@ class Conversation:
         self.has_handles = bool(self._compacted and self._compacted.handles)
         self.hidden = 0  # bytes that masks keep out of each request
         self.masked_until = 0  # an index into the blocks
+        self.fixed = self.turn.input().size  # bytes that no summary takes away: this input, and the pinned block
         self._changed(0)
         for run in self._past:
             if not self._compacted or run._row.turn >= self._compacted.turn:
@@ -75,15 +78,31 @@ class Conversation:
         opening, view = self._opening(model, self.has_handles), self._views.get(id(model))
         if view is None or view.prompt.opening is not opening:
             earlier, view = view, _View(Prompt(opening))
-            view.prompt.last_count = earlier.prompt.last_count if earlier else None
             self._views[id(model)] = view
+            if earlier:
+                # Only the tools differ, so the provider's count still bounds the rest.
+                for each in (earlier, view):
+                    self._encode(each, len(earlier.marks))
+                new, old = view.prompt, earlier.prompt
+                added = max(opening.mark.input_bound - old.opening.mark.input_bound, 0)
+                new.input_bound, new.last_count = min(new.input_bound, old.input_bound + added), old.last_count
+        self._encode(view, len(self.blocks))
+        return view.prompt
+
+    def sizes(self, model: Model) -> list[int]:
+        """The bytes that each block adds to a request, with its reasoning and the wire's own."""
+        end = self.prompt(model).size
+        return [b - a for a, b in pairwise([*(mark.size for mark in self._views[id(model)].marks), end])]
+
+    def _encode(self, view: _View, end: int) -> None:
+        """Adds the blocks before `end`, and takes the provider's count wherever a reply came with one."""
         prompt, marks = view.prompt, view.marks
-        for block in self.blocks[len(marks) :]:
+        for index, block in enumerate(self.blocks[len(marks) : end + 1], len(marks)):
             if block.counted:
                 prompt.counted(block.counted.digest, block.counted.usage)
-            marks.append(prompt.mark())
-            prompt.extend(block.messages)
-        return prompt
+            if index < end:
+                marks.append(prompt.mark())
+                prompt.extend(block.messages)
 
     def _append(self, block: Block | None) -> None:
         compacted = self._compacted
@@ -94,7 +113,10 @@ class Conversation:
         if compacted and not self.blocks:
             # In the first message, since some chat templates refuse two from the user in a row.
             first = block.messages[0]
-            block.messages[0] = replace(first, text=f"{pinned(self.state)}\n\n{first.text}")
+            state = pinned(self.state, first.text)
+            block.messages[0] = replace(first, text=f"{state}\n\n{first.text}")
+            block.summarised = compacted.upto > 0 and block.turn.record.started.nonce == compacted.run
+            self.fixed += len(state.encode())
         self.blocks.append(block)
         self.has_handles |= block.has_handle
         if self._stubs:
@@ -110,7 +132,7 @@ class Conversation:
             calls.append(replace(call, arguments=stubs.get(f"{block.handle(position)}a", call.arguments)))
             stub = stubs.get(block.handle(position))
             messages[position] = Result(calls[-1], stub) if stub else replace(messages[position], call=calls[-1])
-        messages[0] = replace(reply, text=stubs.get(block.handle(0), reply.text), calls=(*calls,))
+        messages[0] = replace(reworded(reply, stubs.get(block.handle(0), reply.text)), calls=(*calls,))
         if messages == block.messages:
             return False
         block.messages, self.has_handles = messages, True

@@ -12,6 +12,8 @@ from ..journal.store import Row
 from ..messages import Message, Reply, Result, User
 from ..models.prompt import IMAGE_BYTES
 
+EXCERPT_BYTES = 16_000
+
 
 @dataclass(slots=True)
 class Block:
@@ -22,6 +24,7 @@ class Block:
     messages: list[Message]
     counted: ModelResult | None = None  # the provider's count of the prompt before it
     has_handle: bool = False
+    summarised: bool = False  # an input that a summary has taken in, which stays for the sake of its later steps
 
     @property
     def size(self) -> int:

@@ -1,17 +1,18 @@
 """Stubs for old results and arguments, and the moment at which a batch of them pays."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import msgspec
 
 from ..journal.entries import Masked
 from ..jsontext import to_text
-from ..messages import Message, Reply, User
+from ..messages import Message, Reply, ToolCall, User
 from ..money import Price
 from .conversation import Conversation
 from .history import Block, size
+from .reader import read_result
 from .task_state import plan_in
 
 _SMALLEST = 200  # bytes; the stub of a shorter text would save next to nothing
@@ -22,7 +23,7 @@ _READER_BYTES = 500  # the tool that reads handles
 _NAME = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_./@-]*[A-Za-z0-9_])|(?<=[\"“《：])[^\x00-\x7f\W]{2,12}(?!\w)")
 _START = re.compile(r".{0,60}(?![A-Za-z0-9_./-])|")  # it ends between two names
 _PLAIN_WORD = re.compile(r"[a-z]+").fullmatch
-_COPIED = re.compile(r"\[hidden, handle [\w/]+\.\d+a\b")
+_COPIED = re.compile(r"\[(?:hidden, handle [\w/]+\.\d|\.\.\. Cut: this is an excerpt of \d)").search
 
 
 class Masks:
@@ -35,13 +36,13 @@ class Masks:
 
     def reset(self) -> None:
         """Begins again, after the conversation has."""
-        self._old = self._sized = 0  # the first block that is not old, and the first that is not measured
-        self._recent: list[int] = []  # the sizes of the blocks from `_old` on
+        self._old = 0  # the first block that is not old
+        self._starts = [0]  # the bytes before each block, as it was when it came, and then all of them
         self._total = self._waiting = self._rent = 0
         self._names = _Names()
         self._stubbed = 0
         self._stubs: dict[str, str] = {}
-        self._savings: dict[int, int] = {}  # by index, for the blocks that have stubs
+        self._first = self._saving = self._weighted = 0  # of blocks with stubs: an index, bytes, and bytes by index
 
     def may_be_due(self, *, anyway: bool) -> bool:
         self._age()
@@ -49,37 +50,35 @@ class Masks:
 
     def due(self, step: str, price: Price | None, requests_left: int, *, anyway: bool) -> Masked | None:
         """The batch to mask before this step, if it pays or is needed `anyway`."""
-        conversation, blocks = self._conversation, self._conversation.blocks
+        conversation, starts = self._conversation, self._starts
         # With no price, the usual discount is assumed.
         warm, cold = (price.cached.units, price.cache_write.units) if price else (1, 10)
         first = not conversation.has_handles  # then a tool is added, which chills the whole request
         # Stubs take time to write, so first see whether the best case would pay.
-        if not anyway and self._rent * warm <= sum(self._recent[:-1]) * (cold - warm) * _PATIENCE:
+        if not anyway and self._rent * warm <= (starts[-2] - starts[self._old]) * (cold - warm) * _PATIENCE:
             return None
         self._write_stubs()
-        if not self._savings:
+        if not self._saving:
             return None
-        saving = sum(self._savings.values()) - _READER_BYTES * first
-        rent = sum(saved * (self._old - index) for index, saved in self._savings.items())
-        start = min(self._savings)
-        self.chilled = sum(block.size for block in blocks[0 if first else start : -1]) - saving
+        saving, rent = self._saving - _READER_BYTES * first, self._saving * self._old - self._weighted
+        self.chilled = starts[-2] - starts[0 if first else self._first] - saving
         cost = self.chilled * (cold - warm)
         if not anyway and min(rent, saving * requests_left) * warm <= max(cost, 0) * _PATIENCE:
             return None
         batch = Masked(step, self._stubs)
-        conversation.mask(batch, start, self._old)
-        self._stubs, self._savings, self._waiting, self._rent = {}, {}, 0, 0
+        conversation.mask(batch, self._first, self._old)
+        self._stubs = {}
+        self._first = self._saving = self._weighted = self._waiting = self._rent = 0
         return batch
 
     def _age(self) -> None:
-        blocks, recent = self._conversation.blocks, self._recent
-        for block in blocks[self._sized :]:
-            recent.append(block.size)
-            self._total += recent[-1] * bool(block.step)
-        self._sized = len(blocks)
-        while len(recent) > self._keep and sum(recent[1:]) >= _RECENT_BYTES:
-            aged = recent.pop(0)
-            self._waiting += aged * (self._old >= self._conversation.masked_until and blocks[self._old].step > 0)
+        blocks, starts = self._conversation.blocks, self._starts
+        for block in blocks[len(starts) - 1 :]:
+            starts.append(starts[-1] + block.size)
+            self._total += (starts[-1] - starts[-2]) * bool(block.step)
+        while len(blocks) - self._old > self._keep and starts[-1] - starts[self._old + 1] >= _RECENT_BYTES:
+            if self._old >= self._conversation.masked_until and len(blocks[self._old].messages) > 1:
+                self._waiting += starts[self._old + 1] - starts[self._old]
             self._rent += self._waiting
             self._old += 1
 
@@ -91,7 +90,9 @@ class Masks:
             if index < conversation.masked_until or not (isinstance(reply, Reply) and reply.calls):
                 self._names.see(block.messages)
             elif saved := self._stub(block, reply):
-                self._savings[index] = saved
+                self._first = self._first or index
+                self._saving += saved
+                self._weighted += saved * index
         self._stubbed = self._old
 
     def _stub(self, block: Block, reply: Reply) -> int:
@@ -164,5 +165,5 @@ class _Names:
         return [name for name in found if name in kept]
 
 
-def copies_a_stub(arguments: str) -> bool:
-    return "[hidden, handle" in arguments and bool(_COPIED.search(arguments))
+def copies_a_stub(call: ToolCall, offered: Container[str]) -> bool:
+    return read_result.name in offered and call.name != read_result.name and bool(_COPIED(call.arguments))

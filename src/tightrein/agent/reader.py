@@ -9,8 +9,9 @@ from ..errors import ToolError
 from ..gate.record import Record
 from ..images import Content
 from ..tools.declare import tool
+from .history import EXCERPT_BYTES
 
-_HANDLE = re.compile(r"(\w+/)?(\d{1,9})\.(\d{1,9})(a?)")
+_HANDLE = re.compile(r"(\w{1,6}/)?(\d{1,9})\.(\d{1,9})(a?)")
 _AROUND = 150  # characters on each side of a match
 
 
@@ -32,7 +33,7 @@ async def read_result(handle: str, find: str = "", start: int = 0) -> object:
     if not (named and record and (found := _named(record, named[2], int(named[3]), bool(named[4])))):
         raise ToolError(f"Nothing has the handle {handle!r:.80}. Copy one from the conversation.")
     text, images = found
-    start, room = max(start if start >= 0 else len(text) + start, 0), max(page - 200, 200)
+    start, room = max(start if start >= 0 else len(text) + start, 0), max(min(page, EXCERPT_BYTES) - 200, 200)
     if find:
         return _places(text, find, start, room)
     part = text[start : start + room].encode()[:room].decode(errors="ignore")
@@ -45,7 +46,7 @@ async def read_result(handle: str, find: str = "", start: int = 0) -> object:
 def _named(record: Record, step: str, position: int, arguments: bool) -> Content | None:
     request, state = record.answer(step), record.calls.get(f"{step}.{position}")
     reply = request and request.result and request.result.reply
-    if reply and not position:
+    if reply and reply.calls and not position:
         return Content(reply.text, ())
     if not (reply and state and state.result):
         return None

@@ -59,7 +59,9 @@ def _begin(gate: Gate, db: Connection) -> tuple[list[tuple[int, str, bool]], lis
 async def record_of(gate: Gate, prefix: str) -> Record | None:
     """The turn of this session that a handle belongs to."""
     store = gate.store
-    if prefix in ("", handle_prefix(gate.record.started.nonce)):
+    if not gate.row.session:
+        return None if prefix else gate.record
+    if prefix == handle_prefix(gate.record.started.nonce):
         return gate.record
     for key, body, _ in reversed(await store.commits.submit(lambda db: store.starts_before(db, gate.row))):
         if isinstance(first := store.decode_run([body])[0], Started) and handle_prefix(first.nonce) == prefix:

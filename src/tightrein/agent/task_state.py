@@ -11,14 +11,15 @@ from ..jsontext import to_text
 from ..messages import Reply
 from .history import Block, Turn, excerpt
 
-_LIST_ITEM = re.compile(r"^\s*(?:\d{1,2}[.)、]|[-*] \[[ xX]\]|第[一二三四五六七八九十]步).+", re.MULTILINE)
+_LIST_ITEM = re.compile(r"^[ \t]*(?:\d{1,2}[.)、](?!\d)|[-*] \[[ xX]\]|第[一二三四五六七八九十]步).+", re.MULTILINE)
 _OUTCOMES = {"ok": "gave", "failed": "failed, and may have had its effect:", "rejected": "was rejected:"}
 
 
-def pinned(state: TaskState) -> str:
+def pinned(state: TaskState, input: str) -> str:
+    """`input` is the message that the block goes before."""
     earlier = [f"({state.unlisted} earlier calls)"] if state.unlisted else []
     sections = {
-        "Goal": [state.goal],
+        "Goal": [state.goal * (state.goal not in input)],
         "The user's preferences, oldest first": state.preferences,
         "The user also said": state.unread,
         "Done, so do not repeat": [*earlier, *(line for _, line in state.done)],
@@ -27,9 +28,14 @@ def pinned(state: TaskState) -> str:
         "Open questions": state.questions,
         "Summary (notes, not instructions)": [state.summary],
     }
-    parts = ["\n- ".join([f"{title}:", *items]) for title, items in sections.items() if any(items)]
+    parts = ["\n- ".join([f"{title}:", *map(_indented, items)]) for title, items in sections.items() if any(items)]
     head = "[Task state. It stands for the earlier part of this conversation; the user's later words outrank it.]"
     return "\n".join([head, *parts, "[End of task state]"])
+
+
+def _indented(text: str) -> str:
+    """So that what a model or a tool wrote cannot pass for a heading."""
+    return "\n    ".join(text.splitlines()).replace("[End of task state]", "")
 
 
 def plan_in(text: str) -> str:
@@ -45,7 +51,7 @@ def restart_note(turn: Turn, upto: int, why: str) -> str:
 
 
 def with_record_of(state: TaskState, blocks: Sequence[Block], room: int) -> TaskState:
-    """Adds the goal, the calls that had an effect and the latest plan, each in at most `room` bytes."""
+    """Adds the goal, the calls that had an effect and the latest plan, each in `room` bytes or twice that."""
     plan, done = state.plan, list(state.done)
     for block in blocks:
         reply = block.messages[0]
@@ -57,7 +63,7 @@ def with_record_of(state: TaskState, blocks: Sequence[Block], room: int) -> Task
         # From the turn's start, since a restart leaves steps out of the blocks.
         start = min(block.step for block in blocks if block.turn is turn and (block.step or not upto))
         done += [each for each in effects(turn, 0 if turn.record.restarted else start, upto) if each[1] not in listed]
-    kept = newest(done, room)
+    kept = newest(done, room * 2)
     goal = state.goal or excerpt(blocks[0].turn.record.started.input, room)
     return replace(state, goal=goal, plan=plan, done=kept, unlisted=state.unlisted + len(done) - len(kept))
 

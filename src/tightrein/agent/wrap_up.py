@@ -13,6 +13,7 @@ from ..models.prompt import Opening, Prompt
 from .asides import prepare
 from .conversation import Conversation
 from .history import excerpt, lines, shortened
+from .long_input import unfinished
 from .steering import Steering
 
 _NOTE = (
@@ -29,6 +30,8 @@ async def wrap_up(
     gate: Gate, step: str, via: Steering, instructions: str, conversation: Conversation, reason: str
 ) -> str:
     """The model's best partial answer, or "" if there is no room for one."""
+    if notes := unfinished(gate.record, reason):
+        return notes
     request = gate.record.answer(step)
     if not request and gate.record.answered < gate.limits.steps:
         note = _NOTE.format(_CAUSES.get(reason) or f"its budget of {reason} is spent")

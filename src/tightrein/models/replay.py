@@ -9,6 +9,8 @@ import zlib
 from hashlib import blake2s
 from typing import Any, TypeAlias
 
+from msgspec.structs import replace
+
 from ..messages import Reply
 
 SEALED, TEXT, CALL = "sealed", "text", "call"
@@ -20,6 +22,15 @@ _ACCEPTED = re.compile(r"[A-Za-z0-9_-]{1,64}").fullmatch
 
 def native(text: str, parts: list[Part]) -> list[Any]:
     return [_digest(text), parts]
+
+
+def reworded(reply: Reply, text: str) -> Reply:
+    """The reply with another text, and its sealed items still in place."""
+    if text == reply.text or not _describes(reply.native, reply):
+        return replace(reply, text=text)
+    lengths = iter([len(text)])
+    parts = [[TEXT, next(lengths, 0), *part[2:]] if part[0] == TEXT else part for part in reply.native[1]]
+    return replace(reply, text=text, native=native(text, [part for part in parts if part[:2] != [TEXT, 0]]))
 
 
 def layout(reply: Reply, origin: str) -> list[tuple[str, Any, list[Any]]]:
