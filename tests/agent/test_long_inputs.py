@@ -38,7 +38,7 @@ def read_once(provider):
 def test_every_part_of_a_document_is_read_once_with_the_request_in_view(serve, language, ask, stated):
     Path("report.md").write_text(report(language), encoding="utf-8")
     provider = reader(serve)
-    run = Agent(provider.model(window=stated), budget=Budget(steps=1)).run([ask, document("report.md")])
+    run = Agent(provider.model(window=stated), budget=Budget(steps=1)).run(f"{ask}\n\n{document('report.md')}")
     assert run.output == "Listed." and read_once(provider) and all(ask in text for text in provider.asked("part"))
     assert re.findall(r"K\d{3}", provider.last.partition("The notes:")[2]) == CODES and ask in provider.last
     assert run.usage.input_tokens == sum(usage["prompt_tokens"] for usage in provider.server.billed)
@@ -48,7 +48,7 @@ def test_every_part_of_a_document_is_read_once_with_the_request_in_view(serve, l
 def test_a_text_with_no_breaks_loses_no_character(serve):
     provider, text = reader(serve), "".join(f"{n}号😀" for n in range(6_000))
     Agent(provider.model()).run(text)
-    assert "".join(each.partition("The part:\n")[2] for each in provider.asked("part")) == text
+    assert "".join(each.partition("The part:\n")[2].partition("\n")[0] for each in provider.asked("part")) == text
 
 
 def test_notes_that_are_too_long_are_read_in_turn(serve):

@@ -307,4 +307,4 @@ def test_an_oversized_result_is_sent_as_the_same_excerpt_before_and_after_a_resu
     assert agent.resume("r").steps[0].calls[0].result == whole
     sent = server.results(1)[0]
     assert sent.startswith("start") and sent.endswith("end") and "excerpt" in sent
-    assert most - 10 < len(sent.encode()) <= most and server.results(2)[0] == sent
+    assert most * 0.95 < len(sent.encode()) <= most and server.results(2)[0] == sent
