@@ -50,7 +50,7 @@ class Provider(Loopback):
             return Raw(503, {"error": {"message": "busy"}})
         input, output = (self.size, request["max_tokens"]) if self.greedy else (self.size // 4, 30)
         sent = json.dumps([request.get("tools"), request["messages"]], separators=(",", ":"))
-        cached = min(len(os.path.commonprefix([sent, self.seen])) // 4, input) * (not self.greedy)
+        cached = min(len(os.path.commonprefix([sent, self.seen])) // 4, input) * (not self.greedy)  # noqa: RUF071
         output, self.seen = min(output, request["max_tokens"]), sent
         self.bill += (input - cached) * self.rates[3] + cached * self.rates[2] + output * self.rates[1]
         self.tokens += input + output
