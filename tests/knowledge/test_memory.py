@@ -9,6 +9,7 @@ from tightrein import (
     Block,
     Budget,
     ConfigError,
+    Context,
     ContextOverflow,
     Memory,
     Price,
@@ -338,3 +339,16 @@ def test_facts_are_in_the_agents_journal_and_reading_creates_none(folder):
 def test_a_mistake_is_named(mistake, named):
     with pytest.raises(ConfigError, match=named):
         mistake()
+
+
+def test_a_preference_stays_in_view_across_summaries_until_it_is_forgotten():
+    model, summariser = ScriptedModel(lambda _: "Noted."), ScriptedModel(lambda _: '{"preferences":[],"summary":"."}')
+    memory = Memory(model=ScriptedModel(lambda _: notes()))
+    memory.add("style", "Sign as Bob.", kind="preference", scope="ann")
+    agent = Agent(model, memory=memory, context=Context(every=2, model=summariser))
+    for turn in range(20):
+        if turn == 12:
+            memory.forget("style", scope="ann")
+        agent.run(f"Parcel {turn}.", session="s", scope="ann")
+    seen = [str(request).count("Sign as Bob.") for request in model.requests]
+    assert (seen[:12], seen[-1]) == ([1] * 12, 0)

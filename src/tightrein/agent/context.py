@@ -21,6 +21,7 @@ from .conversation import Conversation
 from .history import EXCERPT_BYTES, Block, size
 from .long_input import condensed
 from .masks import Masks
+from .remembering import recall_again
 from .steering import Steering
 from .summaries import step_summary, summarised, unsummarised
 from .task_state import with_record_of
@@ -256,6 +257,8 @@ class Policy:
             state = read or unsummarised(state, part, room)
             handles = conversation.has_handles or any(isinstance(m, Result) for block in part for m in block.messages)
             upto = last.step if last.turn is turn else 0
+            if lost := {fact for block in part if block.turn is not turn for fact in block.turn.record.recalled or ()}:
+                await recall_again(gate, lost)
             gate.append(Compacted(step, turn.number or 0, turn.record.started.nonce, upto, state, handles))
             self.restart()
             log.info("Run %r: %d earlier messages and steps are now a summary.", gate.row.id, len(part))

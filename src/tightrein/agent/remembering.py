@@ -81,6 +81,14 @@ async def recall(gate: Gate, memory: Memory, known: Collection[str]) -> None:
         gate.append(Recalled(lines))
 
 
+async def recall_again(gate: Gate, lost: Collection[str]) -> None:
+    """Moves facts to this input, as a summary takes the turns that had them in view. Forgotten ones stay behind."""
+    own = gate.record.recalled or ()
+    held = [fact for fact in await _held(gate) if str(fact) in lost and str(fact) not in own]
+    if picked := relevant(held, excerpt(gate.record.started.input, _INPUT_BYTES, ""), len(held)):
+        gate.append(Recalled((*own, *map(str, picked))))
+
+
 async def remember(gate: Gate, memory: Memory, route: Model | Route, ended: Ended) -> None:
     """Keeps what a done run established. The run stays done whether or not that works."""
     if ended.status != "done" or not (gate.row.scope or memory.single_user):
