@@ -126,3 +126,13 @@ def test_a_real_local_model_finds_by_meaning_from_its_name_or_its_folder(docs, n
     assert headings(Knowledge("docs", embeddings=f"local:{cached}"), question) == ["Refunds"]
     with pytest.raises(ConfigError, match="cannot be loaded"):
         Embeddings("local:docs")
+
+
+def test_a_folder_that_was_away_is_not_paid_for_again(docs, server):
+    knowledge = Knowledge("docs", embeddings=server.embeddings())
+    away = docs.rename("away")
+    assert knowledge.search("money back") == []
+    away.rename(docs)
+    server.requests.clear()
+    assert headings(knowledge, "money back") == ["Refunds"]
+    assert server.sent() == ["money back"]

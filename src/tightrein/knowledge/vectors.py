@@ -50,7 +50,8 @@ class Vectors:
                 except OverBudget as error:
                     log.warning("%d passages are found by keywords alone. %s", len(missing) - start, error)
                     break
-            db.executemany("DELETE FROM vectors WHERE digest = ?", ([key] for key in have - wanted.keys()))
+            if len(wanted) > len(probes):  # a folder that is away for a moment must not be paid for again
+                db.executemany("DELETE FROM vectors WHERE digest = ?", ([key] for key in have - wanted.keys()))
             if missing:
                 embeddings = self._embeddings
                 cost = "an unknown sum" if embeddings.cost is None else embeddings.cost
