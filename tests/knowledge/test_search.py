@@ -1,3 +1,4 @@
+import os
 import runpy
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from loopback import calls
 
 from tightrein import Agent, ConfigError, Knowledge
+from tightrein.testing import ScriptedModel
 
 CHINESE = "退款会在五个工作日内退回原支付账户。\n\n# 发货\n\n包裹每天上午从杭州仓库发出。\n\n# 保修\n\n电水壶保修两年。"
 
@@ -118,3 +120,44 @@ def test_recall_at_three_and_empty_results_on_xquad(shared_data, folder, languag
     figures = benchmark["quality"](language, folder)
     assert figures["recall at 3"] >= 0.98
     assert figures["left out: empty"] >= 0.35 and figures["kept: empty"] <= 0.01
+
+
+def test_a_passage_is_found_by_its_folders_below_the_root(docs):
+    for product in ("toaster", "blender"):
+        (docs / product).mkdir()
+        (docs / product / "faq.md").write_text("It weighs two kilos.")
+    knowledge = Knowledge("docs")
+    assert knowledge.search("What does the toaster weigh?")[0].source == "docs/toaster/faq.md"
+    assert knowledge.search("docs") == []
+
+
+def test_a_code_is_found_with_or_without_its_hyphen_and_in_a_chinese_question(docs):
+    (docs / "models.md").write_text("".join(f"# {name}\n\nIn stock.\n\n" for name in ("S-100", "T-100", "KB500")))
+    knowledge = Knowledge("docs")
+    asked = ["t-100", "T100", "KB-500", "请问KB500的电池能用多长时间？"]
+    assert [knowledge.search(query)[0].heading for query in asked] == ["T-100", "T-100", "KB500", "KB500"]
+    assert knowledge.search("世界上最高的100座山峰都叫什么名字？") == []
+
+
+@pytest.mark.parametrize(("name", "gap", "rule"), [("a.csv", ",", ""), ("a.tsv", "\t", ""), ("a.md", " | ", "--|--\n")])
+def test_each_part_of_a_long_table_has_its_header_and_whole_rows(docs, name, gap, rule):
+    rows = "".join(f"Part no. P{n}{gap}{n}.50\n" for n in range(400))
+    (docs / name).write_text(f"item{gap}price\n{rule}{rows}")
+    header, *rest = Knowledge("docs").search("P333")[0].text.splitlines()
+    assert "item | price" in header
+    assert all(row.lstrip("| ").startswith("Part no. P") for row in rest)
+
+
+def test_a_read_only_working_folder_gets_no_index(docs, folder, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(folder / "cache"))
+    monkeypatch.setattr(os, "access", lambda *_: False)  # a mode would not stop root
+    assert Knowledge("docs").index.is_relative_to(folder.resolve() / "cache")
+
+
+def test_agents_share_cached_answers_only_over_the_same_documents(docs):
+    def answer(text):
+        return Agent(ScriptedModel(text), tools=[Knowledge("docs")], cache="1h").run("Refunds?").text
+
+    assert [answer("Five days."), answer("Asked again.")] == ["Five days.", "Five days."]
+    (docs / "policy.md").write_text("A refund takes ten days.")
+    assert answer("Ten days.") == "Ten days."

@@ -18,7 +18,7 @@ from .files import UNSETTLED
 from .readers import load, read
 from .terms import terms
 
-_FORMAT = 1  # raise it with any change to the readers, the chunks or the terms
+_FORMAT = 2  # raise it with any change to the readers, the chunks or the terms
 _APPLICATION = 0x5452_4B31
 _BUSY_SECONDS = 600  # another process may be indexing a large file
 _BATCH = 4_000  # chunks in one transaction
@@ -42,9 +42,11 @@ class _Change(NamedTuple):
     chunks: list[Chunk] | None = None  # None if the content is what it was
 
 
-def context(path: bytes, heading: str) -> str:
-    """What a chunk is found by besides its own text."""
-    return f"{os.path.splitext(os.path.basename(os.fsdecode(path)))[0]}\n{heading}"
+def context(roots: bytes, path: bytes, heading: str) -> str:
+    """What a chunk is found by besides its own text: its file's path below the root, and its headings."""
+    folders = (os.path.join(root, b"") for root in roots.split(b"\n"))
+    name = next((path[len(folder) :] for folder in folders if path.startswith(folder)), os.path.basename(path))
+    return f"{os.path.splitext(os.fsdecode(name))[0]}\n{heading}"
 
 
 def passage(text: str, heading: str) -> str:
@@ -184,9 +186,10 @@ def _examine(path: str, stamp: str, old_digest: bytes | None, old_problem: str) 
 def _apply(db: sqlite3.Connection, batch: list[_Change]) -> list[str]:
     changed: list[str] = []
     counts: Counter[str] = Counter()
+    (roots,) = db.execute("SELECT roots FROM about").fetchone()
 
     def post(id: int | None, path: bytes, text: str, heading: str, sign: int) -> None:
-        found = terms(f"{context(path, heading)}\n{text}")
+        found = terms(f"{context(roots, path, heading)}\n{text}")
         command = "delete" if sign < 0 else None
         db.execute("INSERT INTO postings (postings, rowid, terms) VALUES (?, ?, ?)", [command, id, " ".join(found)])
         db.execute("UPDATE about SET chunks = chunks + ?, terms = terms + ?", [sign, sign * len(found)])

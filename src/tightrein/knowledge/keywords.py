@@ -20,7 +20,7 @@ _LONG = 6  # in rare words; a longer query is not expected to be matched in prop
 
 def ranked(db: sqlite3.Connection, query: str, k: int, floor: float) -> dict[int, float]:
     """The scores of the best chunks, by id. Each holds at least the share `floor` of what the query asks."""
-    total, length = db.execute("SELECT chunks, terms FROM about").fetchone()
+    total, length, roots = db.execute("SELECT chunks, terms, roots FROM about").fetchone()
     counts = dict.fromkeys(terms(query), 0)
     for batch in (list(counts)[start : start + 500] for start in range(0, len(counts), 500)):
         counts.update(db.execute(f"SELECT * FROM counts WHERE term IN ({','.join('?' * len(batch))})", batch))
@@ -28,17 +28,19 @@ def ranked(db: sqlite3.Connection, query: str, k: int, floor: float) -> dict[int
     # From 1 for a term in one chunk or none, towards 0 for one in all. The 10 keeps a tiny index from making every
     # term that it has look common.
     rarity = {term: (1 - math.log(n or 1, total + 10)) * _share(term) for term, n in counts.items()}
-    asked = sum(rarity.values())
-    needed = floor * min(asked, math.sqrt(_LONG * asked))
+    wholes = sum(rarity.values()), sum(value for term, value in rarity.items() if not is_cjk(term))
+    needed, needed_without_chinese = (floor * min(asked, math.sqrt(_LONG * asked)) for asked in wholes)
     # Stemming is slow and changes only a word's end, so words that cannot match are spared it.
     starts = tuple({term[:-2][:4] or term[0] for term in weights if not is_cjk(term)})
     scores = {}
     for id in _candidates(db, {term: counts[term] for term in weights}, max(_CANDIDATES, 2 * k)):
         path, heading, text = db.execute("SELECT path, heading, text FROM chunks WHERE id = ?", [id]).fetchone()
         sentences = [terms(sentence, starts=starts) for sentence in re.split(SENTENCE_END, text)]
-        held = Counter(itertools.chain(terms(context(path, heading)), *sentences))
+        held = Counter(itertools.chain(terms(context(roots, path, heading)), *sentences))
         shared = sorted(held.keys() & weights.keys())
-        if sum(rarity[term] for term in shared) >= needed:
+        # A name or a code in a Chinese question can find an English passage. A bare number says too little.
+        foreign = not (all(map(str.isdigit, shared)) or any(map(is_cjk, held)))
+        if sum(rarity[term] for term in shared) >= (needed_without_chinese if foreign else needed):
             damping = _K1 * (1 - _B + _B * held.total() * total / length)
             score = sum(weights[term] * held[term] * (_K1 + 1) / (held[term] + damping) for term in shared)
             together = max(math.fsum(weights[term] for term in weights.keys() & sentence) for sentence in sentences)

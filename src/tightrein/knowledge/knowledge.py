@@ -125,6 +125,12 @@ class Knowledge:
             return "\n\n".join(map(str, hits))
         return f"{_NOTHING} Files that could not be read in full: {len(self.unread)}." if self.unread else _NOTHING
 
+    @property
+    def cache_identity(self) -> object:
+        """Stands for this object in a cache's key: the same documents and settings are equal in every process."""
+        contents = sorted((self._source(path), known[1]) for path, known in self._index.stamps().items())
+        return contents, self._floor, self.embeddings and (self.embeddings.encoder.name, self.embeddings.floor)
+
     def __repr__(self) -> str:
         return f"Knowledge({[str(given) for given in self._roots.values()]})"
 
@@ -178,7 +184,9 @@ class Knowledge:
 
         name = f"{digest(os.fsencode(repr(sorted(self._roots)))).hex()}.db"
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "tightrein", "documents", name)
-        for place in [index] if index else [Path(".tightrein", "documents", name), cache]:
+        here = Path(".tightrein", "documents", name)
+        writable = os.access(next(filter(os.path.exists, here.parents), "."), os.W_OK)
+        for place in [index] if index else [here, cache] if writable else [cache]:
             file = Path(place).expanduser().resolve()
             if not any(file.is_relative_to(os.path.realpath(root)) for root in self._roots):
                 return file

@@ -1,5 +1,7 @@
-"""The blocks of plain text, Markdown and HTML."""
+"""The blocks of plain text, CSV, Markdown and HTML."""
 
+import csv
+import io
 import re
 from html.parser import HTMLParser
 
@@ -11,6 +13,14 @@ _BREAKS = "address|article|aside|blockquote|body|caption|details|div|dl|figure|f
 
 def plain(text: str) -> list[Block]:
     return [Block(paragraph.strip()) for paragraph in re.split(r"\n\s*\n", text)]
+
+
+def commas(text: str) -> list[Block]:
+    return [table(csv.reader(io.StringIO(text)))]
+
+
+def tabs(text: str) -> list[Block]:
+    return [table(line.split("\t") for line in text.split("\n"))]
 
 
 def markdown(text: str) -> list[Block]:
@@ -28,7 +38,9 @@ def markdown(text: str) -> list[Block]:
             if token.type == "heading_open":
                 blocks.append(Block(tokens[position + 1].content, int(token.tag[1])))
             else:
-                blocks.append(Block("\n".join(lines[start:end]).strip()))
+                block = "\n".join(lines[start:end]).strip()
+                bare = token.type == "table_open" and not block.startswith("|")  # by which a chunk is known as a table
+                blocks.append(Block("| " * bare + block))
             done = end
     return [*blocks, Block("\n".join(lines[done:]).strip())]
 

@@ -11,12 +11,14 @@ from typing import NamedTuple
 from ..errors import ConfigError
 from ..masking import describe
 from .blocks import Block
-from .markup import html, markdown, plain
+from .markup import commas, html, markdown, plain, tabs
 
 _TEXTS = {
-    **dict.fromkeys(["", ".txt", ".text", ".rst", ".log", ".csv", ".tsv", ".json", ".jsonl"], plain),
+    **dict.fromkeys(["", ".txt", ".text", ".rst", ".log", ".json", ".jsonl"], plain),
     **dict.fromkeys([".md", ".markdown", ".mdx"], markdown),
     **dict.fromkeys([".html", ".htm", ".xhtml"], html),
+    ".csv": commas,
+    ".tsv": tabs,
 }
 _SURE = 0.025  # Chinese text with a stray byte scores less, and would be read as gibberish
 _STAMP = 50  # bytes of text that a scanned page may still have: its number, or the scanner's mark
@@ -66,7 +68,7 @@ def read(path: Path, data: bytes) -> Reading:
         raise ConfigError(f"is damaged, or is not what its name says ({describe(error):.200}).") from None
     if not (blocks := [block for block in blocks if block.text]):
         raise ConfigError("holds no text. If it holds pictures of text, run OCR on it.")
-    if _TEXTS.get(kind) not in (plain, markdown):
+    if _TEXTS.get(kind) in (None, html):
         text = "\n\n".join(f"{'#' * block.level} {block.text}".lstrip() for block in blocks)
     return Reading(blocks, text, gap)
 

@@ -7,6 +7,7 @@ import unicodedata
 
 _CJK = "\u3040-\u30ff\u3400-\u4dbf\u4e00-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _RUNS = f"([{_CJK}]+)|([^\\W_{_CJK}]+)"
+_CODE = r"(?<![a-z0-9])[a-z]{1,12}-[0-9][a-z0-9]{0,20}"
 _ACCENTS = "[\u0300-\u036f\u00ad\u200b-\u200d]"  # and the invisible marks that would part a word
 _STOP_WORDS = """a about after all also am an and any are as at be been before being between both but by can could d did
     do does doing during each for from had has have having he her here him his how i if in into is it its ll m many me
@@ -22,13 +23,15 @@ def terms(text: str, *, starts: tuple[str, ...] = ("",)) -> list[str]:
     """Stemmed words, and each Chinese character and pair of neighbours, with repeats and without stop words.
 
     `terms("Refunded 退款单")` is `["refund", "退", "款", "单", "退款", "款单"]`.
+    A code is also taken whole: `XR-20` gives `xr20` too.
     Only words with one of the `starts` are stemmed.
     """
     if not text.isascii():
         text = unicodedata.normalize("NFC", re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text)))
         text = re.sub(_ASKING, " ", text)
-    found: list[str] = []
-    for run, word in re.findall(_RUNS, text.casefold()):
+    text = text.casefold()
+    found = [code.replace("-", "") for code in re.findall(_CODE, text)] if "-" in text else []
+    for run, word in re.findall(_RUNS, text):
         if run:
             found += [character for character in run if character not in _PARTICLES]
             found += map(operator.add, run, run[1:])
