@@ -21,9 +21,14 @@ from .errors import (
     RunFailed,
     RunNotFound,
     SessionBusy,
+    StepFailed,
+    StepRefused,
     TightreinError,
     ToolError,
 )
+from .flows.steps import step
+from .flows.waits import ask, sleep
+from .flows.workflow import Workflow, this_call, workflow
 from .gate.budget import Budget
 from .gate.call import Call
 from .gate.pending import Pending
@@ -84,15 +89,23 @@ __all__ = [
     "SessionBusy",
     "Step",
     "StepDown",
+    "StepFailed",
+    "StepRefused",
     "Tiers",
     "TightreinError",
     "Tool",
     "ToolError",
     "ToolStep",
     "Usage",
+    "Workflow",
+    "ask",
     "document",
     "events",
     "hand_off",
     "image",
+    "sleep",
+    "step",
+    "this_call",
     "tool",
+    "workflow",
 ]

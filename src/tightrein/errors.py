@@ -9,7 +9,9 @@ TightreinError
 ├── AlreadyDecided
 ├── NoOutput            `.output` of a run that is not done
 ├── ToolError           raised by a tool, read by the model
-├── Block, HandOff      raised by a guard, to end the run
+├── StepFailed          raised by `step`, for a call that raised
+│   └── StepRefused     nothing happened; it is also a ToolError
+├── Block, HandOff      raised by a guard or a workflow, to end the run
 └── RunFailed           carries `.run`, which can be resumed
     ├── Diverged
     └── ProviderError
@@ -61,17 +63,30 @@ class AlreadyDecided(TightreinError):
 class NoOutput(TightreinError):
     """The run is not done, so it has no answer. Its `.text` holds what there is."""
 
+    run: Run[Any] | None = None
+
 
 class ToolError(TightreinError):
     """Raise it in a tool to tell the model why the call did nothing."""
 
 
+class StepFailed(TightreinError):
+    """A step's function raised. It is the same on a resume, which the function's own exception could not be."""
+
+    step = ""
+    rejected = False  # by a person
+
+
+class StepRefused(StepFailed, ToolError):
+    """A step did nothing: it raised `ToolError`, its arguments were invalid, or a person rejected it."""
+
+
 class Block(TightreinError):
-    """Raise it in a guard to stop the run. Its message becomes the run's text."""
+    """Raise it in a guard or a workflow to stop the run. Its message becomes the run's text."""
 
 
 class HandOff(TightreinError):
-    """Raise it in a guard to pass the run to a person. Its message becomes the run's reason and text."""
+    """Raise it in a guard or a workflow to pass the run to a person. Its message becomes the run's reason and text."""
 
 
 class RunFailed(TightreinError):
@@ -132,3 +147,8 @@ class ContextOverflow(ProviderError):
     """The request does not fit the model's window."""
 
     reason = "overflow"
+
+
+def failure_for(reason: str | None) -> type[RunFailed]:
+    kinds: tuple[type[RunFailed], ...] = (Diverged, ProviderError, *ProviderError.__subclasses__())
+    return next((kind for kind in kinds if kind.reason == reason), RunFailed)

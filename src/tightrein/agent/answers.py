@@ -1,7 +1,6 @@
 """The answer cache: a task that was answered lately, by reads alone, is not paid for again."""
 
 from collections.abc import Awaitable, Callable
-from itertools import chain
 
 from ..gate.cache import look_up
 from ..gate.gate import Gate
@@ -26,8 +25,10 @@ async def cached_answer(gate: Gate, identity: str, seconds: float, work: Callabl
                     gate.append(Saved("", _MEASURE, reason, paid.tokens, paid.cost))
                 return Ended("done", text=first.text, output=first.output)
         ended = await work()
-        if ended.status == "done" and all(map(_only_read, record.calls.values())):
-            usage, cost = total(chain.from_iterable(record.requests.values()))
+        if ended.status == "done" and all(
+            _only_read(state) for each in record.family() for state in each.calls.values()
+        ):
+            usage, cost = total(record.all_requests())
             lookup.keep = [ended, Saved("", _MEASURE, "", usage.total_tokens, cost)]
         return ended
 
@@ -35,4 +36,4 @@ async def cached_answer(gate: Gate, identity: str, seconds: float, work: Callabl
 def _only_read(state: CallState) -> bool:
     """A second try may have been a fallback's, and an approval holds for one run alone."""
     succeeded = state.result and state.result.outcome == "ok" and len(state.intents) <= 1
-    return bool(succeeded and state.call and state.call.effect == "read" and not state.asked)
+    return bool(succeeded and state.call and state.call.effect in ("read", "child") and not state.asked)

@@ -38,15 +38,16 @@ class Feed:
     def committed(self, gate: Gate, entry: Entry) -> None:
         run: Run[Any] = Run(gate.store, gate.row, gate.record)
         if isinstance(entry, ToolResult):
-            turn, _, position = entry.step.partition(".")
-            self._emit(ToolReturned(**vars(run.step(turn).calls[int(position) - 1])))
+            self._emit(ToolReturned(**vars(run.call(entry.step))))
         elif isinstance(entry, ModelResult) and entry.reply:
             step = run.step(entry.step)
             self._emit(Replied(**vars(replace(step, text="") if "text" in self._held else step)))
-            if step.calls and entry.step.isdigit():
+            if step.calls and entry.step.isdigit() and not gate.parent:
                 self._text, self._reasoned = [], False
                 for call in step.calls:
                     self._emit(ToolCalled(call.key, call.tool, call.arguments))
+        elif gate.parent:
+            pass  # a child's text is not streamed, so there is none to withdraw
         elif isinstance(entry, ModelResult) and entry.step.removesuffix("w").isdigit():
             self._withdraw(entry.error)
         elif isinstance(entry, Told):

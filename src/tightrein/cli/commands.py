@@ -11,7 +11,8 @@ from typing import Annotated, Any
 import typer
 
 from .. import images
-from ..agent.agent import Agent, new_id, scope_key
+from ..agent.agent import Agent
+from ..agent.runnable import new_id, scope_key
 from ..errors import ConfigError, RunFailed, SessionBusy, TightreinError
 from ..gate.budget import Budget
 from ..gate.claims import Claim

@@ -55,7 +55,7 @@ class Screen:
 
 
 def _watch(agent: Agent[Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
-    stream = blocking_events(partial(agent._runner.advance, store, claim))
+    stream = blocking_events(partial(agent._driver.advance, store, claim))
     # What tools print is progress, not the answer.
     with contextlib.redirect_stdout(sys.stderr), contextlib.closing(stream):
         for event in stream:

@@ -17,7 +17,8 @@ class Budget:
     """Limits on one run: `Budget(cost="¥0.50", steps=8)`. `math.inf` lifts `tokens`, `steps` or `seconds`.
 
     A field left out comes from the agent's budget, then from the defaults: 20 steps and 600 seconds, and,
-    if there is neither a cost nor a token limit, $1 and 1,000,000 tokens.
+    if there is neither a cost nor a token limit, $1 and 1,000,000 tokens. A workflow has no default for
+    time, and no steps of its own. A child has no default for cost or tokens: it spends its parents'.
     """
 
     cost: Money | None
@@ -61,13 +62,15 @@ class Fit(NamedTuple):
 class Limits:
     """A budget with its defaults filled in. A run that had the default cost keeps it until it is given another."""
 
-    def __init__(self, budget: Budget, had_defaults: bool = False) -> None:
-        unset = budget.cost is None and budget.tokens is None
+    def __init__(
+        self, budget: Budget, had_defaults: bool = False, *, is_root: bool = True, is_workflow: bool = False
+    ) -> None:
+        unset = is_root and budget.cost is None and budget.tokens is None
         self.needs_price = budget.cost is not None
-        self.cost = _DOLLAR if budget.cost is None and (unset or had_defaults) else budget.cost
+        self.cost = _DOLLAR if budget.cost is None and (unset or (had_defaults and is_root)) else budget.cost
         self.tokens = 1_000_000 if unset else budget.tokens
         self.steps = 20 if budget.steps is None else budget.steps
-        self.seconds = 600.0 if budget.seconds is None else budget.seconds
+        self.seconds = (1e9 if is_workflow else 600.0) if budget.seconds is None else budget.seconds
 
     def share_left(self, spent: dict[str, int], used: int) -> float:
         """Of the money or the tokens, whichever is less."""

@@ -17,7 +17,7 @@ from ..journal.entries import Entry, encode
 from ..journal.sqlite import Connection
 from .claims import POLL_SECONDS
 from .gate import Gate
-from .record import Record
+from .record import Record, fold
 
 _MEGABYTES = 100
 _PATIENCE = 2  # makers to wait for; if none leaves a value, a queue behind the next would only add up their times
@@ -78,15 +78,19 @@ async def _find_or_claim(gate: Gate, slot: Slot) -> Found | None:
 
 async def _last_write(gate: Gate) -> float:
     """When the run or its session last changed anything. What was cached before that may no longer be true."""
-    store, row = gate.store, gate.row
-    if row.session and gate not in _session_wrote:
-        turns = await store.commits.submit(lambda db: [store.bodies(db, t.key) for t in store.turns_before(db, row)])
-        _session_wrote[gate] = max((_wrote(Record(store.decode_run(bodies))) for bodies in turns), default=0)
-    return max(_wrote(gate.record), _session_wrote.get(gate, 0))
+    store, gate = gate.store, gate.line[-1]
+    if (row := gate.row).session and gate not in _session_wrote:
+        turns = await store.commits.submit(lambda db: [store.tree(db, t) for t in store.turns_before(db, row)])
+        _session_wrote[gate] = max((_wrote(each) for tree in turns for each in fold(store, tree).family()), default=0)
+    return max(*map(_wrote, gate.record.family()), _session_wrote.get(gate, 0))
 
 
 def _wrote(record: Record) -> float:
-    writes = (state for state in record.calls.values() if state.intents and state.intents[-1].call.effect != "read")
+    writes = (
+        state
+        for state in record.calls.values()
+        if state.intents and state.intents[-1].call.effect not in ("read", "child")
+    )
     return max((end.at if (end := state.result or record.ended) else math.inf for state in writes), default=0)
 
 

@@ -21,3 +21,4 @@ class Call(Generic[Deps]):
     run_id: str
     scope: str | None = None
     said: tuple[str, ...] = field(default=(), repr=False)
+    session: str | None = None

@@ -10,12 +10,12 @@ from ..errors import ConfigError, RunConflict, RunNotFound
 from ..journal.entries import Allowance, Started
 from ..journal.leases import Lease
 from ..journal.sqlite import Connection
-from ..journal.store import Row, Store
+from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from . import pictures
 from .budget import Budget
 from .gate import Gate
-from .record import Record
+from .record import Record, fold
 from .run import Run, load_run
 
 POLL_SECONDS = 0.05
@@ -34,6 +34,7 @@ class Claim:
     deps: object = None
     target: str = ""
     images: tuple[Image, ...] = ()
+    parent: tuple[Gate, str] | None = None  # and the step in it
 
     def __post_init__(self) -> None:
         for name, value in (("id", self.id), ("scope", self.scope or None), ("session", self.session)):
@@ -49,19 +50,23 @@ class Claim:
 
 async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
     """Returns the run's gate and its row as it was before, or the run itself if there is nothing left to do."""
+    parent, step = claim.parent or (None, "")
     if claim.input is not None:
         budget = Allowance(**vars(claim.budget)) if claim.budget else None
         images = pictures.name(claim.images)
-        started = Started(claim.input, secrets.token_hex(8), claim.deps is not None, claim.target, budget, (*images,))
+        has_deps = claim.deps is not None
+        started = Started(claim.input, secrets.token_hex(8), has_deps, claim.target, budget, (*images,), step)
 
         def create(db: Connection) -> tuple[Row, Lease | None]:
-            row, lease = store.create(db, claim.scope, claim.id, claim.agent, claim.session, started)
+            row, lease = store.create(
+                db, claim.scope, claim.id, claim.agent, claim.session, started, parent and parent.row.key
+            )
             store.keep_images(db, images if lease else {})
             return row, lease
 
         row, lease = await store.commits.submit(create)
         if lease:
-            return Gate(store, row, lease, Record([started]), claim.deps), None
+            return Gate(store, row, lease, Record([started]), claim.deps, parent), None
     waited = False
     while True:
         try:
@@ -81,8 +86,8 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
         if run._record.started.deps and claim.deps is None:
             raise ConfigError(f"Run {run.id!r} was started with deps=, which are not recorded. Pass them again.")
         if taken := await store.commits.submit(partial(_take, store, seen)):
-            row, lease, bodies = taken
-            return Gate(store, row, lease, Record(store.decode_run(bodies)), claim.deps), seen
+            row, lease, tree = taken
+            return Gate(store, row, lease, fold(store, tree), claim.deps, parent), seen
 
 
 def _goes_on(run: Run[Any], claim: Claim, waited: bool) -> bool:
@@ -90,13 +95,13 @@ def _goes_on(run: Run[Any], claim: Claim, waited: bool) -> bool:
     if run.status == "failed":
         return not waited or run.reason == "interrupted"
     if run.status == "stopped":
-        return not waited and claim.input is None
+        return run.reason in ("cost", "tokens", "time", "steps") if claim.parent else not waited and claim.input is None
     return run.status in ("queued", "running", "waiting")
 
 
-def _take(store: Store, seen: Row, db: Connection) -> tuple[Row, Lease, list[str]] | None:
+def _take(store: Store, seen: Row, db: Connection) -> tuple[Row, Lease, Tree] | None:
     taken = store.take(db, seen)
-    return taken and (*taken, store.bodies(db, seen.key))
+    return taken and (*taken, store.tree(db, taken[0]))
 
 
 async def _outlast(store: Store, row: Row) -> None:
@@ -106,6 +111,9 @@ async def _outlast(store: Store, row: Row) -> None:
 
 
 def _refuse_conflict(run: Run[Any], claim: Claim) -> None:
+    if run._row.parent != (claim.parent and claim.parent[0].row.key):
+        whose = "a child, and goes on only under its root. Resume that" if run._row.parent else "a root. Use a new id"
+        raise RunConflict(f"Run {run.id!r} is {whose}.")
     pairs = [("agent", run.agent, claim.agent)]
     if claim.input is not None:
         pairs += [("input", run.input, claim.input), ("session", run.session or "", claim.session or "")]

@@ -6,17 +6,29 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, TypeVar
 
-from ..journal.entries import Decided, Ended, Entry, ModelIntent, Opened, ToolIntent, Waited, encode
+from ..journal.entries import (
+    Decided,
+    Ended,
+    Entry,
+    Invocation,
+    ModelIntent,
+    Opened,
+    ToolIntent,
+    ToolResult,
+    Waited,
+    encode,
+)
 from ..journal.leases import Lease
 from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from .attempt import Attempt, Finish
 from .budget import Budget, Limits
 from .record import Record
+from .reservations import Flights
 from .run import Run, load_run
 
 T = TypeVar("T")
@@ -30,22 +42,37 @@ class Halt(Exception):
 
 
 class Gate:
-    def __init__(self, store: Store, row: Row, lease: Lease, record: Record, deps: object) -> None:
+    def __init__(
+        self, store: Store, row: Row, lease: Lease, record: Record, deps: object, parent: "Gate | None"
+    ) -> None:
         self.store, self.row, self.lease, self.record, self.deps = store, row, lease, record, deps
         self.said: tuple[str, ...] = (record.started.input,)
+        self.parent = parent
+        self.line: tuple[Gate, ...] = (self, *parent.line) if parent else (self,)  # up to the root
+        self.flights: Flights = parent.flights if parent else Flights()
+        self.turnstiles: dict[str, asyncio.Lock] = parent.turnstiles if parent else {}  # for writes, by identity
+        self.is_workflow = False
+        self.wraps_up = False  # whether a last call must be left room for
+        self.bound_by: Gate | None = None  # whose budget last lowered a call's cap
         self.limits = Limits(Budget())
         self.last_write: Decided | None = None  # its result, in case the journal no longer takes this owner's entries
         self.on_commit: Callable[[Gate, Entry], None] | None = None
         self._halt = ""
         self._deadline = float("inf")
         self._windows: set[asyncio.Timeout] = set()
-        self._loop = asyncio.get_running_loop()
+        self._children: set[Gate] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self.loop = asyncio.get_running_loop()
+        if parent:
+            parent.record.adopt(row, record)
+            parent._children.add(self)
         lease.on_change = self._lease_changed
 
-    def open(self, budget: Budget) -> None:
+    def open(self, budget: Budget, *, is_workflow: bool) -> None:
         """Starts the run's clock."""
+        self.is_workflow = is_workflow
         self.append(Opened(budget.cost, budget.tokens, budget.steps, budget.seconds))
-        self.limits = Limits(budget, self.record.had_defaults)
+        self.limits = Limits(budget, self.record.had_defaults, is_root=not self.parent, is_workflow=is_workflow)
         self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
 
     def append(self, entry: Entry, beside: Callable[[Connection], None] | None = None) -> None:
@@ -71,7 +98,8 @@ class Gate:
         lease = self.lease
         if lease.lost or lease.cancelled:
             return "lost" if lease.lost else "cancelled"
-        return self._halt or ("time" if time.monotonic() >= self._deadline else "")
+        own = self._halt or ("time" if time.monotonic() >= self._deadline else "")
+        return own or (self.parent.halted if self.parent else "")
 
     def check(self) -> None:
         if reason := self.halted:
@@ -83,11 +111,13 @@ class Gate:
         for window in self._windows:
             if not window.expired():
                 window.reschedule(0)
+        for child in self._children:
+            child.interrupt()
 
     async def within(self, seconds: float | None, work: Awaitable[T]) -> T:
         """Awaits work that may be cut short: by a halt, with `Halt`, or after `seconds`, with `TimeoutError`."""
         # A timer may fire a hair early, and the halt must be visible by then.
-        left = 0 if self.halted else self._deadline - time.monotonic() + 0.002
+        left = 0 if self.halted else min([each._deadline for each in self.line]) - time.monotonic() + 0.002
         try:
             async with asyncio.timeout(left if seconds is None else min(seconds, left)) as window:
                 self._windows.add(window)
@@ -112,6 +142,24 @@ class Gate:
         """Runs a user's function that has no effect."""
         return await self.within(None, Attempt(function, is_async).finish_within(seconds))
 
+    def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
+        """Starts work that the run will not end before."""
+        task = self.loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def settle(self) -> None:
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
+    async def abandon(self, step: str, call: Invocation) -> None:
+        """Closes a step that waits where nothing can come back for it."""
+        if child := self.record.children.get(step):
+            await self.store.commits.submit(lambda db: self.store.cancel(db, child[0].scope, child[0].id))
+        if call.effect == "child" or not self.record.calls[step].intents:  # an unknown outcome stays in view
+            self.append(ToolResult(step, "It could not wait here.", "cancelled"))
+
     def preview(self, ended: Ended) -> Run[Any]:
         """The run as it will be once it has ended this way."""
         self.record.ended = ended
@@ -119,8 +167,15 @@ class Gate:
         run.said = self.said
         return run
 
+    def starved_by(self, reason: str) -> "Gate | None":
+        """The run above, if it is that one's budget which stops this one."""
+        return self.bound_by if reason in ("cost", "tokens") and self.bound_by is not self else None
+
     async def close(self, ended: Ended) -> Run[Any]:
         store, lease = self.store, self.lease
+        if self.parent:
+            self.parent._children.discard(self)
+            self.record.starved = self.starved_by(ended.reason) if ended.status == "stopped" else None
         kept = await store.commits.submit(lambda db: not lease.failure and store.release(db, lease, ended), synced=True)
         if lease.failure:
             raise lease.failure
@@ -130,4 +185,4 @@ class Gate:
 
     def _lease_changed(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self.interrupt)
+            self.loop.call_soon_threadsafe(self.interrupt)

@@ -12,6 +12,7 @@ from ..money import Money, Price, Usage
 from .budget import Fit
 from .gate import Gate, Halt
 from .record import Request
+from .reservations import fit_all
 from .retries import backoff
 
 _LONGEST_WAIT = 120
@@ -47,16 +48,22 @@ class ModelCall(Protocol):
     async def send(self, cap: int) -> tuple[Reply, Usage | None]: ...
 
 
-def fit(gate: Gate, call: ModelCall, *, hold_back: bool) -> tuple[Fit, Price | None]:
-    """How the call fits into what the run has left. `hold_back` keeps the wrap-up's share out of it."""
+def fit(gate: Gate, call: ModelCall, *, hold_back: bool, settled: bool = True) -> tuple[Fit, Price | None]:
+    """How the call fits into what is left, once calls in flight have `settled`. `hold_back` spares the wrap-up's share."""
     now, bound = time.time(), call.input_bound
     price = call.price(bound, now, now + call.timeout)
-    if price is None and gate.limits.needs_price:
+    if price is None and any(each.limits.needs_price for each in gate.line):
         raise RunFailed(
             f'No price is known for "{call.name}", so a cost budget cannot hold. '
             "Pass Model(..., price=Price(input=..., output=...))."
         )
-    return gate.limits.fit(gate.record.spent, gate.record.tokens, bound, call.cap, price, hold_back=hold_back), price
+    return fit_all(gate, bound, call.cap, price, hold_back=hold_back, settled=settled), price
+
+
+def _is_clear(gate: Gate, call: ModelCall, hold_back: bool) -> bool:
+    """False while calls in flight are all that stands between this one and a higher cap."""
+    now = fit(gate, call, hold_back=hold_back, settled=False)[0]
+    return not now.limit or now.cap >= fit(gate, call, hold_back=hold_back)[0].cap
 
 
 async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool) -> Request | str:
@@ -64,13 +71,19 @@ async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool)
     tries = 0
     while True:
         gate.check()
-        (cap, limit), price = fit(gate, call, hold_back=hold_back)
+        while gate.flights.intents and not _is_clear(gate, call, hold_back):
+            await gate.off_the_clock("a reservation", gate.flights.until(lambda: _is_clear(gate, call, hold_back)))
+        (cap, limit), price = fit(gate, call, hold_back=hold_back, settled=False)
         if not cap:
             return limit
         intent = ModelIntent(step, call.name, *_worst_case(call.input_bound, cap, price), limit)
         gate.append(intent)
-        await gate.commit(synced=True)
-        error = await _send(gate, call, intent)
+        gate.flights.intents[gate] = intent
+        try:
+            await gate.commit(synced=True)
+            error = await _send(gate, call, intent)
+        finally:
+            gate.flights.land(gate)
         if error is None:
             return gate.record.requests[step][-1]
         tries += 1

@@ -1,7 +1,8 @@
 """What a run's entries add up to. A live run and a reader of the journal fold them the same way."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ..journal.entries import (
     Asked,
@@ -17,6 +18,7 @@ from ..journal.entries import (
     Opened,
     Picture,
     Recalled,
+    Reopened,
     Restarted,
     Saved,
     Started,
@@ -25,9 +27,15 @@ from ..journal.entries import (
     ToolResult,
     Waited,
 )
+from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from ..money import Money, Usage
 from .budget import Budget
+
+if TYPE_CHECKING:
+    from .gate import Gate
+
+_RAN = ("ok", "failed")
 
 
 @dataclass(slots=True)
@@ -42,7 +50,7 @@ class Request:
         return self.result or self.intent
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class CallState:
     """All that the journal knows of one tool call."""
 
@@ -60,13 +68,21 @@ class CallState:
 
 
 class Record:
+    """`spent`, `tokens` and `writes` take in the runs below it."""
+
     started: Started
+    parent: "Record | None" = None
+    starved: "Gate | None" = None  # the run above whose budget has just stopped this one
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self.opened: Opened | None = None
         self.ended: Ended | None = None
         self.requests: dict[str, list[Request]] = {}
         self.calls: dict[str, CallState] = {}
+        self.under: dict[str, list[CallState]] = {}  # by the prefix of their keys
+        self.children: dict[str, tuple[Row, Record]] = {}  # by step
+        self.writes: dict[str, dict[tuple[str, str], CallState]] = {}  # by identity, then by run and step
+        self.last_written: dict[str, tuple[float, str]] = {}  # by tool, the identity that last ran
         self.told: dict[str, Told] = {}
         self.masked: list[Masked] = []
         self.compacted: Compacted | None = None
@@ -83,7 +99,6 @@ class Record:
         self.last_reason = ""  # why it last ended, before any cancellation
         self.seconds = 0.0
         self.last_like: dict[str, CallState] = {}  # by identity, the last call that ran or was rejected
-        self.last_of_tool: dict[str, str] = {}  # by tool, the identity that last ran
         self.last_begun = ""  # a step
         self._turn = ""
         self._clock: float | None = None
@@ -100,11 +115,13 @@ class Record:
             state = self._state(entry.step)
             state.call, self.last_begun = entry.call, entry.step
             state.intents.append(entry)
+            self._note_write(state, entry.at)
         elif isinstance(entry, ToolResult):
             self._close(entry)
         elif isinstance(entry, Asked):
             state = self._state(entry.step)
             state.call, state.asked[entry.tries] = entry.call, entry
+            self._note_write(state, entry.at)
         elif isinstance(entry, Told):
             self.told[entry.step] = entry
         elif isinstance(entry, Masked):
@@ -126,6 +143,11 @@ class Record:
         elif isinstance(entry, Started):
             self.started = entry
             self.images |= dict.fromkeys(entry.images)
+        elif isinstance(entry, Reopened):
+            state, tries = self._state(entry.step), len(self._state(entry.step).intents)
+            if tries and state.result and state.result.outcome == "error":  # nothing happened
+                state.decided[tries] = Decided(entry.step, tries, "retried")
+            state.result = None
         elif isinstance(entry, Compacted):
             self.compacted = entry
         elif isinstance(entry, Restarted):
@@ -149,6 +171,42 @@ class Record:
         last = self.opened or self.started.budget
         return Budget(last.cost, last.tokens, last.steps, last.seconds) if last else None
 
+    def adopt(self, row: Row, child: "Record") -> None:
+        """Takes in a child, in place of any earlier reading of it."""
+        _, earlier = self.children.get(child.started.step) or (None, None)
+        self.children[child.started.step] = row, child
+        if earlier is child:
+            return
+        for record, sign in ((earlier, -1), (child, 1)):
+            if record:
+                record.parent = self if record is child else None
+                self._count(
+                    sign * record.tokens, [(currency, sign * units) for currency, units in record.spent.items()]
+                )
+        for record in child.family():
+            for state in record.calls.values():
+                record._note_write(state, state.result.at if state.result else 0)
+
+    def family(self) -> Iterator["Record"]:
+        """This record and all below it."""
+        yield self
+        for _, child in self.children.values():
+            yield from child.family()
+
+    def all_requests(self) -> Iterator[Request]:
+        return (request for record in self.family() for requests in record.requests.values() for request in requests)
+
+    def may_have_written(self, state: CallState) -> bool:
+        """Whether the call, or one inside it, has had an effect or was put to a person as one."""
+        if child := self.children.get(state.step):
+            return any(map(child[1].may_have_written, child[1].under.get("", ())))
+        if state.call and state.call.effect in ("write", "plain", "idempotent"):
+            decided = state.decided.get(len(state.intents))
+            outcome = state.result.outcome if state.result else decided and decided.verdict
+            if outcome not in ("error", "rejected", "cancelled"):
+                return True
+        return any(map(self.may_have_written, self.under.get(f"{state.step}/", ())))
+
     def answer(self, step: str) -> Request | None:
         """The attempt that brought this step's reply."""
         requests = self.requests.get(step)
@@ -164,12 +222,34 @@ class Record:
         return reply.text.strip() if reply and reply.cut and not reply.calls and not reply.flaw else ""
 
     def _state(self, step: str) -> CallState:
-        return self.calls.get(step) or self.calls.setdefault(step, CallState(step))
+        if (state := self.calls.get(step)) is None:
+            state = self.calls[step] = CallState(step)
+            self.under.setdefault(step[: step.rfind("/") + 1], []).append(state)
+        return state
+
+    def _note_write(self, state: CallState, at: float) -> None:
+        if not state.call or state.call.effect != "write":
+            return
+        tool, identity, ran = state.call.tool, state.call.identity, state.result and state.result.outcome in _RAN
+        record: Record | None = self
+        while record:
+            alike = record.writes.setdefault(identity, {})
+            alike[self.started.nonce, state.step] = state
+            if ran and at >= record.last_written.get(tool, (0, ""))[0]:
+                record.last_written[tool] = at, identity
+            record = record.parent
+
+    def _count(self, tokens: int, spent: Iterable[tuple[str, int]]) -> None:
+        record: Record | None = self
+        while record:
+            record.tokens += tokens
+            for currency, units in spent:
+                record.spent[currency] = record.spent.get(currency, 0) + units
+            record = record.parent
 
     def _charge(self, charge: ModelIntent | ModelResult, sign: int) -> None:
-        self.tokens += sign * charge.usage.total_tokens
-        if charge.cost is not None:
-            self.spent[charge.cost.currency] = self.spent.get(charge.cost.currency, 0) + sign * charge.cost.units
+        cost = charge.cost
+        self._count(sign * charge.usage.total_tokens, () if cost is None else [(cost.currency, sign * cost.units)])
 
     def _settle(self, result: ModelResult) -> None:
         requests = self.requests.get(result.step)
@@ -189,8 +269,17 @@ class Record:
             self.images.setdefault(picture)
         if state.call and not result.repeat_of and result.outcome in ("ok", "failed", "rejected"):
             self.last_like[state.call.identity] = state
-            if result.outcome != "rejected":
-                self.last_of_tool[state.call.tool] = state.call.identity
+            self._note_write(state, result.at)
+
+
+def fold(store: Store, tree: Tree) -> Record:
+    """The record of the tree's first run, with the others below it."""
+    records: dict[int | None, Record] = {}
+    for row, bodies in tree:
+        records[row.key] = record = Record(store.decode_run(bodies))
+        if row.parent in records:
+            records[row.parent].adopt(row, record)
+    return records[tree[0][0].key]
 
 
 def total(requests: Iterable[Request]) -> tuple[Usage, Money | None]:

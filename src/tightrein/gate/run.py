@@ -1,9 +1,8 @@
 """A run as users see it: a snapshot, read from its entries."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import Any, Generic, cast
 
 import msgspec
@@ -12,12 +11,12 @@ from typing_extensions import TypeVar
 from ..errors import NoOutput
 from ..journal.entries import Status
 from ..journal.sqlite import Connection
-from ..journal.store import Row, Store
+from ..journal.store import Row, Store, Tree
 from ..jsontext import to_text
 from ..messages import Reply, ToolCall
 from ..money import Money, Usage
 from .pending import Pending
-from .record import CallState, Record, total
+from .record import CallState, Record, fold, total
 
 Out = TypeVar("Out", default=str, covariant=True)
 
@@ -87,13 +86,15 @@ class Run(Generic[Out]):
         """The answer. Raises `NoOutput`, naming the reason, unless the run is done."""
         if self.status != "done":
             why = f" (reason: {self.reason})" if self.reason else ""
-            raise NoOutput(f"Run {self.id!r} is {self.status}{why}, so it has no output. See .text for what it has.")
+            error = NoOutput(f"Run {self.id!r} is {self.status}{why}, so it has no output. See .text for what it has.")
+            error.run = self
+            raise error
         if self._parse is None:
             return cast(Out, self.text)
         try:
-            return cast(Out, self._parse((self._ended and self._ended.output) or self.text))
+            return cast(Out, self._parse((self._ended.output or self._ended.text) if self._ended else ""))
         except ValueError as error:
-            raise NoOutput(f"The answer of run {self.id!r} does not fit the agent's output=: {error}") from None
+            raise NoOutput(f"The answer of run {self.id!r} does not fit its output type: {error}") from None
 
     @property
     def text(self) -> str:
@@ -105,7 +106,7 @@ class Run(Generic[Out]):
         if self.status == "stopped" and (partial := self._record.partial_answer()):
             return partial
         why = f" ({self.reason})" if self.reason and self.reason != self.status else ""
-        calls = [call for step in self.steps for call in step.calls if call.status not in ("skipped", "repeat")]
+        calls = [call for call in self.calls if call.status not in ("skipped", "repeat")]
         lines = [f"- {c.tool}({to_text(c.arguments)[:200]}): {c.status}. {(c.result or '')[:200]}" for c in calls]
         if len(lines) > 20:
             lines[:-20] = [f"- ({len(lines) - 20} earlier calls)"]
@@ -118,13 +119,39 @@ class Run(Generic[Out]):
 
     @property
     def cost(self) -> Money | None:
-        """What the model calls cost, or None where a price is unknown."""
+        """What the model calls cost, its children's included, or None where a price is unknown."""
         return self._total[1]
 
     @cached_property
     def pending(self) -> list[Pending]:
-        calls = self._record.calls.values() if self.status != "cancelled" else ()
-        return [Pending(self._store, self._row, asked) for state in calls if (asked := state.undecided)]
+        """What it and its children wait for."""
+        return list(self._pending(""))
+
+    def _pending(self, path: str) -> Iterator[Pending]:
+        if self.status not in ("cancelled", "done", "handed_off"):
+            for state in self._record.calls.values():
+                if asked := state.undecided:
+                    yield Pending(self._store, self._row, asked, path)
+                elif not state.result and (child := self._record.children.get(state.step)):
+                    yield from Run(self._store, *child)._pending(f"{path}{state.step}/")
+
+    @cached_property
+    def children(self) -> list["Run[Any]"]:
+        return [Run(self._store, *child) for child in self._record.children.values()]
+
+    @cached_property
+    def calls(self) -> list[ToolStep]:
+        """The calls that the model asked for, or the steps that the workflow took."""
+        if self._record.requests:
+            return [call for step in self.steps for call in step.calls]
+        return [self.call(key) for key in self._record.calls]
+
+    def call(self, key: str) -> ToolStep:
+        turn, _, position = key.partition(".")
+        if position.isdigit() and turn in self._record.requests:
+            return self.step(turn).calls[int(position) - 1]
+        made = self._record.calls[key].call
+        return self._tool_step(key, ToolCall("", made.tool if made else key.rpartition("/")[2].rsplit("-", 2)[0], "{}"))
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -132,11 +159,12 @@ class Run(Generic[Out]):
 
     @property
     def savings(self) -> list[Saving]:
-        return [Saving(each.step, each.measure, each.reason, each.tokens, each.cost) for each in self._record.saved]
+        saved = (each for record in self._record.family() for each in record.saved)
+        return [Saving(each.step, each.measure, each.reason, each.tokens, each.cost) for each in saved]
 
     @cached_property
     def _total(self) -> tuple[Usage, Money | None]:
-        return total(chain.from_iterable(self._record.requests.values()))
+        return total(self._record.all_requests())
 
     def step(self, key: str) -> Step:
         requests = self._record.requests[key]
@@ -161,6 +189,10 @@ class Run(Generic[Out]):
         status: str
         if result:
             status = "repeat" if result.repeat_of else result.outcome
+        elif child := self._record.children.get(key):
+            status = child[0].status
+        elif state.intents and any(each.undecided for each in self._inside(key)):
+            status = "waiting"
         elif state.intents:
             live = not asked and self._store.is_live(self._row)
             status = "running" if live else "cancelled" if state.intents[-1].call.effect == "read" else "unknown"
@@ -176,13 +208,19 @@ class Run(Generic[Out]):
             decided_by=next((decided.by for decided in reversed(state.decided.values())), None),
         )
 
+    def _inside(self, key: str) -> Iterator[CallState]:
+        for state in self._record.under.get(f"{key}/", ()):
+            child = self._record.children.get(state.step)
+            yield from (each for record in child[1].family() for each in record.calls.values()) if child else [state]
+            yield from self._inside(state.step)
+
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, status={self.status!r}, reason={self.reason!r}, text={self.text[:80]!r})"
 
 
-def fetch(store: Store, db: Connection, scope: str, id: str) -> tuple[Row, list[str]] | None:
+def fetch(store: Store, db: Connection, scope: str, id: str) -> Tree:
     row = store.find(db, scope, id)
-    return row and (row, store.bodies(db, row.key))
+    return store.tree(db, row) if row else []
 
 
 def read_run(store: Store, scope: str, id: str) -> Run[Any]:
@@ -190,7 +228,7 @@ def read_run(store: Store, scope: str, id: str) -> Run[Any]:
     found = store.database.read(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
     if not found:
         raise store.missing(scope, id)
-    return Run(store, found[0], Record(store.decode_run(found[1])))
+    return Run(store, found[0][0], fold(store, found))
 
 
 async def load_run(store: Store, scope: str, id: str) -> Run[Any]:
@@ -198,4 +236,4 @@ async def load_run(store: Store, scope: str, id: str) -> Run[Any]:
     found = await store.commits.submit(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
     if not found:
         raise store.missing(scope, id)
-    return Run(store, found[0], Record(store.decode_run(found[1])))
+    return Run(store, found[0][0], fold(store, found))

@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..errors import Diverged, JournalError, ToolError
+from ..errors import JournalError, ToolError
 from ..images import Content
 from ..journal.entries import Asked, Decided, Ending, Invocation, Outcome, Saved, ToolIntent, ToolResult, Verdict
 from ..jsontext import to_text
@@ -19,6 +20,7 @@ from . import pictures
 from .attempt import Attempt, Finish
 from .cache import Lookup, look_up
 from .call import Call
+from .frames import Frame, Parked, Starved, current, diverged
 from .gate import Gate, Halt
 from .record import CallState
 from .retries import backoff, is_transient
@@ -72,13 +74,25 @@ async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResu
     state = gate.record.calls.get(step)
     if state and state.result:
         return state.result
+    try:
+        if isinstance(effect, str) or effect.call.effect != "write" or not (gate.parent or gate.record.children):
+            return await _call(gate, step, state, effect)
+        async with gate.turnstiles.setdefault(effect.call.identity, asyncio.Lock()):  # a sibling may ask for it too
+            return await _call(gate, step, state, effect)
+    except Parked:
+        return None
+
+
+async def _call(gate: Gate, step: str, state: CallState | None, effect: ToolEffect | str) -> ToolResult | None:
     if state and state.call:
         return await _take_up(gate, state, state.call, effect)
     if isinstance(effect, str):
         return _close(gate, step, effect, "error")
     if earlier := _repeat_of(gate, effect):
         log.warning("%s was asked for again and not run. Declare it with repeat=True to allow that.", effect.call.tool)
-        result = ToolResult(step, earlier.text, earlier.outcome, earlier.step, images=earlier.images, kept=earlier.kept)
+        own = gate.record.calls.get(earlier.step)
+        source, images = (earlier.step, earlier.images) if own and own.result is earlier else ("another run", ())
+        result = ToolResult(step, earlier.text, earlier.outcome, source, images=images, kept=earlier.kept)
         gate.append(result)
         return result
     if refusal := await _refusal(gate, step, effect):
@@ -106,10 +120,7 @@ async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolE
         return _close(gate, step, decided.text, "ok" if decided.verdict == "resolved" else "error")
     if isinstance(effect, str) or effect.call.identity != call.identity:
         now = effect if isinstance(effect, str) else f"It now validates as {to_text(effect.call.arguments)}."
-        raise Diverged(
-            f"Run {gate.row.id!r} recorded the call {call.tool}({to_text(call.arguments)}), which today's code does "
-            f"not make. {now} Resume with the earlier code, or reject the call or cancel the run."
-        )
+        raise diverged(gate, call, now)
     rerun = tries and call.effect in _SAFE_TO_RERUN and effect.call.effect in _SAFE_TO_RERUN
     if not decided and not rerun:
         if tries not in state.asked:
@@ -124,14 +135,24 @@ async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolE
 def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
     """The recorded result that answers for this call, if it must not run again."""
     call, record = effect.call, gate.record
-    earlier = record.last_like.get(call.identity)
-    if effect.repeat or not earlier or not earlier.result:
+    if effect.repeat or not (earlier := _like(gate, call)):
         return None
+    if not earlier.result:
+        return ToolResult("", "The same call is waiting for a person, in another part of this task.", "error")
     if earlier.result.outcome == "rejected":
         return earlier.result
     if call.effect == "write":
-        return earlier.result if record.last_of_tool.get(call.tool) == call.identity else None
+        return earlier.result if gate.line[-1].record.last_written[call.tool][1] == call.identity else None
     return earlier.result if call.effect == "plain" and record.last_begun == earlier.step else None
+
+
+def _like(gate: Gate, call: Invocation) -> CallState | None:
+    """The last identical call that ran or was rejected. For a write, anywhere under the root, and one that waits too."""
+    if call.effect != "write":
+        return gate.record.last_like.get(call.identity)
+    alike = gate.line[-1].record.writes.get(call.identity, {}).values()
+    counted = (each for each in alike if not each.result or each.result.outcome in ("ok", "failed", "rejected"))
+    return max(counted, key=lambda each: each.result.at if each.result else math.inf, default=None)
 
 
 async def _refusal(gate: Gate, step: str, effect: ToolEffect) -> str:
@@ -147,7 +168,7 @@ async def _refusal(gate: Gate, step: str, effect: ToolEffect) -> str:
 async def _ask(gate: Gate, step: str, effect: ToolEffect) -> bool:
     """Records a request for approval, if the call needs one."""
     call, note = effect.call, ""
-    if call.effect == "write" and not effect.repeat and call.identity in gate.record.last_like:
+    if call.effect == "write" and not effect.repeat and _like(gate, call):
         note = "The same call has already run once."
     elif isinstance(effect.approve, Action):
         verdict, error = await _consult(gate, step, effect, effect.approve)
@@ -162,7 +183,7 @@ async def _ask(gate: Gate, step: str, effect: ToolEffect) -> bool:
 
 async def _consult(gate: Gate, step: str, effect: ToolEffect, rule: Action) -> Finish:
     await gate.commit(synced=False)  # the paid reply is safe before any of the user's code runs
-    return await gate.attempt(partial(rule.function, _context(gate, step)), rule.is_async, effect.timeout)
+    return await gate.attempt(partial(rule.function, call_for(gate, step)), rule.is_async, effect.timeout)
 
 
 async def _obtain(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
@@ -191,7 +212,7 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect, lookup: Lookup | N
     if call.effect == "idempotent" and earlier and earlier.result and earlier.result.outcome == "failed":
         # That call may have landed, so the model's own retry must carry its key.
         key_of = earlier.intents[-1].key_of or earlier.step
-    context = _context(gate, key_of or step)
+    context = call_for(gate, key_of or step)
     tries = 0
     while True:
         value, error = await _try(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
@@ -213,7 +234,7 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect, lookup: Lookup | N
             gate.append(Asked(step, len(gate.record.calls[step].intents), call, note))
             return None
         if effect.fallback:
-            spare = _context(gate, key_of or step, "fallback")
+            spare = call_for(gate, key_of or step, "fallback")
             value, last = await _try(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
             if last is None:
                 return _succeed(gate, step, value, effect)
@@ -239,15 +260,17 @@ async def _try(gate: Gate, intent: ToolIntent, effect: ToolEffect, action: Actio
         if len(gate.record.calls[intent.step].intents) == 1:
             _close(gate, intent.step, "Cancelled before it began.", "cancelled")
         raise Halt(gate.halted)
+    frame = Frame(
+        gate, f"{intent.step}/", f"the tool {intent.call.tool!r}", reentrant=intent.call.effect in _SAFE_TO_RERUN
+    )
     attempt = _overdue.get(context.key)
     if attempt is None:
+        outer = current.set(frame)
         attempt = Attempt(partial(action.function, context), action.is_async)
+        current.reset(outer)
+    frame.unwind = attempt.abandon
     try:
-        if is_read:
-            finish = await gate.within(effect.timeout, attempt.wait())
-        else:
-            async with asyncio.timeout(effect.timeout):
-                finish = await attempt.wait()
+        finish = await _wait(gate, frame, attempt, effect.timeout, is_read)
     except TimeoutError:
         _leave(gate, intent, context.key, attempt)
         return Finish(error=_Overdue(effect.timeout))
@@ -257,9 +280,27 @@ async def _try(gate: Gate, intent: ToolIntent, effect: ToolEffect, action: Actio
             if gate.lease.cancelled:
                 _close(gate, intent.step, "Cancelled while it ran.", "cancelled")
         raise
+    finally:
+        frame.close()
+    if frame.ending or (frame.starved and frame.reentrant):
+        raise frame.ending or Starved(frame.starved)
     if intent.call.effect not in _SAFE_TO_RERUN:
         gate.last_write = _late_decision(intent.step, len(gate.record.calls[intent.step].intents), finish)
     return finish
+
+
+async def _wait(gate: Gate, frame: Frame, attempt: Attempt, seconds: float, is_read: bool) -> Finish:
+    """The timeout begins again for as long as the tool has steps or children of its own going on."""
+    while True:
+        ticks = frame.ticks
+        try:
+            if is_read:
+                return await gate.within(seconds, attempt.wait())
+            async with asyncio.timeout(seconds):
+                return await attempt.wait()
+        except TimeoutError:
+            if not frame.active and frame.ticks == ticks:
+                raise
 
 
 def _leave(gate: Gate, intent: ToolIntent, key: str, attempt: Attempt) -> None:
@@ -289,9 +330,9 @@ def _late_decision(step: str, tries: int, finish: Finish) -> Decided | None:
     return Decided(step, tries, verdict, "the tool's late result", value.text if error is None else _words(error))
 
 
-def _context(gate: Gate, step: str, part: str = "") -> Call:
+def call_for(gate: Gate, step: str, part: str = "") -> Call:
     key = hashlib.blake2b(f"{gate.record.started.nonce}/{step}/{part}".encode(), digest_size=16).hexdigest()
-    return Call(key, gate.deps, gate.row.id, gate.row.scope or None, gate.said)
+    return Call(key, gate.deps, gate.row.id, gate.row.scope or None, gate.said, gate.row.session)
 
 
 def _words(error: BaseException) -> str:

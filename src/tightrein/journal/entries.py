@@ -1,7 +1,8 @@
 """The journal's format: one JSON object for each thing that happened, holding only what was new.
 
 A model call's `step` is its turn ("3"), with a letter for a wrap-up ("3w") or an aside ("3s1" for a summary, "m" for
-memory). A tool call's is its turn and position ("3.1").
+memory). A tool call's is its turn and position ("3.1"). A workflow's step has its name, a hash of its arguments and a
+number ("refund-9f2c1a-1"), after the key of any step that it is inside and a slash.
 """
 
 import time
@@ -14,12 +15,12 @@ from ..messages import Reply
 from ..money import Money, Usage
 
 Status: TypeAlias = Literal["queued", "running", "waiting", "done", "stopped", "handed_off", "failed", "cancelled"]
-Effect: TypeAlias = Literal["read", "idempotent", "write", "plain"]
+Effect: TypeAlias = Literal["read", "idempotent", "write", "plain", "child", "question", "timer"]
 Ending: TypeAlias = Literal["done", "handed_off"]
 # After "error" nothing has happened. After "failed" the tool has run, and may have had its effect.
 Outcome: TypeAlias = Literal["ok", "error", "failed", "rejected", "cancelled"]
 # "refused" comes only from a tool that raised ToolError after its timeout.
-Verdict: TypeAlias = Literal["approved", "rejected", "resolved", "retried", "refused"]
+Verdict: TypeAlias = Literal["approved", "rejected", "resolved", "retried", "refused", "answered"]
 RULE = "rule"  # stands as the model of a reply that a rule gave
 
 
@@ -50,6 +51,7 @@ class Started(_Entry, tag="started", frozen=True):
     target: str = ""  # where the command line found the agent
     budget: Allowance | None = None  # the caller's, which must hold even if the run dies before it is opened
     images: tuple[Picture, ...] = ()
+    step: str = ""  # in its parent
 
 
 class Opened(_Entry, tag="opened", frozen=True):
@@ -86,7 +88,7 @@ class ModelResult(_Entry, tag="model_result", frozen=True):
     digest: int = 0  # of the prompt that `usage` counts
 
 
-class Invocation(msgspec.Struct, frozen=True, gc=False):
+class Invocation(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """A tool and its validated arguments. Calls with equal values share an `identity`."""
 
     tool: str
@@ -94,6 +96,7 @@ class Invocation(msgspec.Struct, frozen=True, gc=False):
     identity: str
     effect: Effect
     schema: int  # a checksum
+    after: int = 0  # a checksum of the step that its task took before it
 
 
 class ToolIntent(_Entry, tag="tool_intent", frozen=True):
@@ -128,6 +131,12 @@ class Decided(_Entry, tag="decided", frozen=True):
     verdict: Verdict
     by: str | None = None
     text: str = ""
+
+
+class Reopened(_Entry, tag="reopened", frozen=True):
+    """This step's failure ended its workflow, so a resume takes the step up again."""
+
+    step: str
 
 
 class Told(_Entry, tag="told", frozen=True):
@@ -210,7 +219,7 @@ class Ended(_Entry, tag="ended", frozen=True):
 
 Entry: TypeAlias = (
     (Started | Opened | Waited | Ended)
-    | (ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided)
+    | (ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided | Reopened)
     | (Told | Masked | Compacted | Restarted | Condensed | Recalled | Saved)
 )
 

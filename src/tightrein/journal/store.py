@@ -17,6 +17,9 @@ Location: TypeAlias = str | os.PathLike[str] | None
 
 DEFAULT_PATH = os.path.join(".tightrein", "runs.db")
 _NEXT_TURN = "(SELECT coalesce(max(turn), 0) + 1 FROM runs WHERE scope = :scope AND session = :session)"
+_BELOW = """(WITH RECURSIVE below (key) AS (
+    SELECT key FROM runs WHERE parent = ? UNION ALL SELECT runs.key FROM runs JOIN below ON runs.parent = below.key)
+    SELECT key FROM below)"""
 
 
 class Row(NamedTuple):
@@ -33,6 +36,10 @@ class Row(NamedTuple):
     owner: str | None
     epoch: int
     expires: float
+    parent: int | None
+
+
+Tree: TypeAlias = list[tuple[Row, list[str]]]
 
 
 class Store:
@@ -50,10 +57,15 @@ class Store:
         return RunNotFound(f"The journal {self.path} has no run {id!r} {where}. Check the id, scope and journal.")
 
     def recent(self, db: Connection, limit: int, **equal: str | None) -> list[Row]:
-        """The newest runs whose columns have the given values."""
+        """The newest root runs whose columns have the given values."""
         given = {column: value for column, value in equal.items() if value is not None}
-        where = " AND ".join(["TRUE", *(f"{column} = ?" for column in given)])
+        where = " AND ".join(["parent IS NULL", *(f"{column} = ?" for column in given)])
         return self._rows(db, f"WHERE {where} ORDER BY key DESC LIMIT ?", *given.values(), limit)
+
+    def tree(self, db: Connection, row: Row) -> "Tree":
+        """The run and all below it, each after its parent."""
+        rows = [row, *self._rows(db, f"WHERE key IN {_BELOW} ORDER BY key", row.key)]
+        return [(each, self.bodies(db, each.key)) for each in rows]
 
     def turns_before(self, db: Connection, row: Row) -> list[Row]:
         place = (row.scope, row.session, row.turn)
@@ -99,15 +111,15 @@ class Store:
             db.execute("INSERT INTO images VALUES (?, ?) ON CONFLICT DO NOTHING", (picture.digest, image.data))
 
     def create(
-        self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started
+        self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started, parent: int | None
     ) -> tuple[Row, Lease | None]:
         """Makes the run and leases it. If the id is taken, returns that run and no lease."""
         if found := self.find(db, scope, id):
             return found, None
-        values = {"scope": scope, "id": id, "agent": agent, "session": session, "created": started.at}
+        values = {"scope": scope, "id": id, "agent": agent, "session": session, "created": started.at, "parent": parent}
         made = db.execute(
-            f"""INSERT INTO runs (scope, id, agent, session, turn, status, created, owner, epoch, expires)
-            VALUES (:scope, :id, :agent, :session, {_NEXT_TURN}, :status, :created, :owner, 1, :expires)
+            f"""INSERT INTO runs (scope, id, agent, session, turn, status, created, owner, epoch, expires, parent)
+            VALUES (:scope, :id, :agent, :session, {_NEXT_TURN}, :status, :created, :owner, 1, :expires, :parent)
             RETURNING *""",
             values | self._holding(session),
         ).fetchall()
@@ -126,6 +138,10 @@ class Store:
         if not taken:
             return None
         row = Row(*taken[0])
+        # A stalled owner's children must not spend what the new owner takes to be left.
+        db.execute(
+            f"UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE owner IS NOT NULL AND key IN {_BELOW}", (row.key,)
+        )
         return row, self.leases.hold(row.key, row.epoch)
 
     def begin_turn(self, db: Connection, lease: Lease) -> None:
@@ -155,10 +171,14 @@ class Store:
             db.execute("DELETE FROM entries WHERE run = ?", (lease.key,))
 
     def cancel(self, db: Connection, scope: str, id: str) -> None:
+        """Cancels a run that has not ended, and all below it."""
+        row = self.find(db, scope, id)
+        if not row or row.status not in ("queued", "running", "waiting", "failed"):
+            return
         for (key,) in db.execute(
-            """UPDATE runs SET status = 'cancelled'
-            WHERE scope = ? AND id = ? AND status IN ('queued', 'running', 'waiting', 'failed') RETURNING key""",
-            (scope, id),
+            f"""UPDATE runs SET status = 'cancelled' WHERE (key = ? OR key IN {_BELOW})
+            AND status IN ('queued', 'running', 'waiting', 'failed') RETURNING key""",
+            (row.key, row.key),
         ).fetchall():
             self._insert(db, key, Ended("cancelled", "cancelled"))
         self.leases.notice(db)

@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 
 from ..durations import Duration, seconds
 from ..errors import ConfigError
+from ..gate.frames import current
 from ..journal.entries import Effect, Ending
 from .code_hash import code_hash
 from .keep import project
@@ -40,7 +41,7 @@ def is_async(function: Callable[..., object]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def _declared_within(function: object) -> "Tool[..., Any] | None":
+def declared_within(function: object) -> "Tool[..., Any] | None":
     """The tool under any partials and decorators, which must not shed its effect or its approval."""
     return next((layer for layer in layers(function) if isinstance(layer, Tool)), None)
 
@@ -102,6 +103,12 @@ class Tool(Generic[P, R]):
         return code_hash(self.name, self.function, self.check)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        frame = current.get()
+        if self.effect == "write" and frame and frame.reentrant and frame.gate.is_workflow:
+            raise ConfigError(
+                f"{self.name} is a write, and {frame.owner} is rerun on resume, so calling it directly could repeat it. "
+                f"Use `await step({self.name}, ...)`."
+            )
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":
@@ -114,7 +121,7 @@ class Tool(Generic[P, R]):
 
     def _refuse_mistakes(self) -> None:
         options, fallback, keep = self.options, self.options.get("fallback"), self.options.get("keep")
-        spare = _declared_within(fallback)
+        spare = declared_within(fallback)
         mistakes = {
             f"has no option {', '.join(options.keys() - Options.__optional_keys__)}": (
                 options.keys() - Options.__optional_keys__
@@ -201,6 +208,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
     """
     if function is None:
         return lambda function: tool(function, **options)
-    if inner := _declared_within(function):
+    if inner := declared_within(function):
         return Tool(inner.function if inner is function else function, inner.options | options)
     return Tool(function, options)

@@ -23,7 +23,16 @@ def identity(tool: str, values: dict[str, Any], sent: str) -> str:
         given = {key for key, value in msgspec.json.decode(sent).items() if value is not None}
         aliased = not given <= values.keys()
         _refuse_not_finite({key: value for key, value in values.items() if key in given or aliased}, ())
-    return hashlib.blake2b(f"{tool}{canonical}".encode(), digest_size=12).hexdigest()
+    return _hash(tool + canonical)
+
+
+def checksum(name: str, value: object) -> str:
+    """The identity of a call whose arguments are not a model's."""
+    return _hash(name + _canonical(value))
+
+
+def _hash(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
 
 
 def _refuse_not_finite(value: Any, path: tuple[object, ...]) -> None:

@@ -74,8 +74,18 @@ def _is_call(hint: object) -> bool:
     return any(map(_is_call, typing.get_args(hint))) if wrapped else (typing.get_origin(hint) or hint) is Call
 
 
-def _hints(function: object, signature: inspect.Signature) -> dict[str, Any]:
+def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The annotations of its parameters and its return, as far as Python can tell them."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a built-in
+        return {}
+    return _hints(layers(function)[-1], signature, returns=signature.return_annotation is not signature.empty)
+
+
+def _hints(function: object, signature: inspect.Signature, *, returns: bool = False) -> dict[str, Any]:
     annotations = {p.name: p.annotation for p in signature.parameters.values() if p.annotation is not p.empty}
+    annotations |= {"return": signature.return_annotation} if returns else {}
     annotations |= {key: hint for key, hint in getattr(function, _RESOLVED, {}).items() if key in annotations}
     holder = SimpleNamespace(__annotations__=annotations)
     module = getattr(function, "__globals__", None) or vars(sys.modules[type(function).__module__])

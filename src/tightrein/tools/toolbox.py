@@ -62,8 +62,15 @@ class Toolbox:
 
 
 def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
+    values = declared.parameters.validate(arguments)
+    return bind_values(declared, values, arguments, partial(_present, declared.check))
+
+
+def bind_values(
+    declared: Tool[..., Any], values: dict[str, Any], arguments: str, present: Callable[[Any], Content]
+) -> ToolEffect:
+    """`values` were validated from the JSON `arguments`. `present` makes the result text."""
     parameters = declared.parameters
-    values = parameters.validate(arguments)
     shown = msgspec.json.decode(to_text(_laid_open(values)))
     same = identity(declared.name, values, arguments)
     invocation = Invocation(declared.name, shown, same, declared.effect, parameters.checksum)
@@ -82,7 +89,6 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
 
         return Action(function, rule.is_async)
 
-    present = partial(_present, declared.check)
     return ToolEffect(
         invocation,
         run=action(Rule(declared.function, None, declared.is_async), present),

@@ -1,0 +1,1 @@
+"""Workflows, and the patterns that are built on them."""

@@ -1,0 +1,84 @@
+"""A run inside another: a step of its parent's, on the parent's journal, scope and budget."""
+
+import asyncio
+import hashlib
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any
+
+from ..errors import ConfigError, RunFailed, SessionBusy, failure_for
+from ..journal.entries import Invocation, ToolIntent, ToolResult
+from ..journal.store import Store
+from ..jsontext import to_text
+from . import pictures
+from .claims import Claim
+from .frames import Frame, Starved
+from .gate import Halt
+from .run import Run
+
+MOST_DEPTH = 8
+
+
+async def run_child(
+    frame: Frame, claim: Claim, advance: Callable[[Store, Claim], Awaitable[Run[Any]]], *, as_tool: bool = False
+) -> Run[Any]:
+    """The child once it has ended. One that is called `as_tool` fails or stops its parent along with itself."""
+    gate = frame.gate
+    _refuse_mistakes(frame, claim)
+    same = to_text([claim.agent, claim.input, [*pictures.name(claim.images)], claim.session])
+    identity = hashlib.blake2b(same.encode(), digest_size=12).hexdigest()
+
+    async def work(key: str, call: Invocation) -> ToolResult | None:
+        gate.check()
+        if key not in gate.record.calls:
+            gate.append(ToolIntent(key, call))
+        id = f"{gate.row.id}/{key}"
+        id = id if len(id) <= 400 else f"{id[:360]}~{hashlib.blake2b(id.encode(), digest_size=12).hexdigest()}"
+        deps = gate.deps if claim.deps is None else claim.deps
+        try:
+            run = await advance(gate.store, replace(claim, id=id, scope=gate.row.scope, deps=deps, parent=(gate, key)))
+        except RunFailed as failure:
+            run = failure.run
+            if as_tool and run.reason != "interrupted":
+                raise
+        except SessionBusy as busy:
+            raise RunFailed(str(busy)) from busy
+        gate.record.adopt(run._row, run._record)
+        if reason := gate.halted or (run.reason == "interrupted" and "interrupted"):
+            raise Halt(reason)
+        if run.status == "waiting":
+            return None
+        result = ToolResult(key, run.text[:200], "failed" if run.status == "failed" else "ok")
+        if run._record.starved:
+            # Not recorded, so that a resume with more budget takes the child up again.
+            frame.starved, gate.bound_by = run.reason or "cost", run._record.starved
+            if as_tool:
+                raise Starved(frame.starved)
+        else:
+            gate.append(result)
+        return result
+
+    call = Invocation(claim.agent, {"input": (claim.input or "")[:200]}, identity, "child", 0)
+    key = (await frame.take(call, work)).step
+    run: Run[Any] = Run(gate.store, *gate.record.children[key])
+    if run.status == "failed":
+        failure = failure_for(run.reason)(run.text)
+        failure.run, failure.reason = run, run.reason or ""
+        raise failure
+    return run
+
+
+def refuse_to_block(frame: Frame) -> None:
+    """A child runs on its parent's event loop, which a blocking call from that loop would hold up for ever."""
+    if asyncio._get_running_loop() is frame.gate.loop:
+        raise ConfigError(f"{frame.owner} is async, so a run inside it must be awaited: use `await agent.arun(...)`.")
+
+
+def _refuse_mistakes(frame: Frame, claim: Claim) -> None:
+    gate, name = frame.gate, claim.agent
+    if len(gate.line) >= MOST_DEPTH:
+        raise ConfigError(f"{name!r} would be more than {MOST_DEPTH} runs deep, which is the limit.")
+    if claim.scope not in ("", gate.row.scope):
+        raise ConfigError(f"{name!r} runs inside {gate.row.id!r}, so it has that run's scope. Leave scope= out.")
+    if claim.session and any(each.row.session == claim.session for each in gate.line):
+        raise ConfigError(f"{name!r} would wait for ever for the turn that it is part of. Give it another session.")
