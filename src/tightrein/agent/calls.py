@@ -47,7 +47,10 @@ def seen(record: Record, toolbox: Toolbox, reply: Reply, results: list[ToolResul
     """The calls as loop detection takes them."""
     calls = []
     for call, result in zip(reply.calls, results, strict=True):
-        declared, made = toolbox.tools.get(call.name), record.calls[result.repeat_of or result.step].call
+        declared, made = (
+            toolbox.tools.get(call.name),
+            record.calls.get(result.repeat_of, record.calls[result.step]).call,
+        )
         what = None if declared and declared.repeat else (made.identity if made else call.arguments, result.text)
         calls.append(Seen(call.name, what, result.outcome in ("error", "failed")))
     return calls

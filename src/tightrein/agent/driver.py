@@ -53,7 +53,7 @@ class Driver:
                     raise _carrying(RunFailed(owned.text), owned)
                 return owned
             gate, was = owned
-            gate.on_commit = feed.committed if feed else gate.parent and gate.parent.on_commit
+            gate.on_commit = feed.committed if feed else gate.parent.on_commit if gate.parent else None
             # The run has a task of its own, so that cancelling the caller cannot land inside a write.
             task = asyncio.create_task(self._drive(gate, claim, was, feed))
             _driving.add(task)

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from ..gate.frames import Starved
 from ..gate.gate import Gate
 from ..gate.record import Request
 from ..gate.run import Run
@@ -39,6 +40,8 @@ class Loop:
     async def run(self) -> Ended:
         try:
             return await self._steps()
+        except Starved as starved:
+            return await self._stop(str(self._record.answered + 1), starved.reason)
         finally:
             self._asker.policy.close()
 
@@ -120,7 +123,10 @@ class Loop:
         return told
 
     async def _stop(self, step: str, reason: str) -> Ended:
+        if self._gate.starved_by(reason):  # what is left is for the root's own last call
+            return Ended("stopped", reason)
         model = self._asker.steering.choose("act").model
         await prepare(self._gate, model)
         text = await wrap_up(self._gate, f"{step}w", model, self._setup.instructions, self._conversation, reason)
+        self._gate.bound_by = None
         return Ended("stopped", reason, text)

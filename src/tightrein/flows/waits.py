@@ -48,10 +48,12 @@ async def ask(question: str, output: Any = str) -> Any:
 
 
 async def sleep(until: Duration | datetime) -> None:
-    """Waits for a time such as "3d", or until a moment. Beyond 5 s the run parks, and `resume` goes on once it is due."""
+    """Waits for a time such as "3d", or until a moment. Beyond 5 s the run parks, until it is resumed when due."""
     frame = frame_for("sleep()")
     gate = frame.gate
-    due = until.timestamp() if isinstance(until, datetime) else time.time() + (until and seconds(until, "sleep: "))
+    due = (
+        until.timestamp() if isinstance(until, datetime) else time.time() + (seconds(until, "sleep: ") if until else 0)
+    )
 
     async def work(key: str, call: Invocation) -> ToolResult | None:
         gate.check()

@@ -96,9 +96,9 @@ class Workflow(Runnable[In, Out]):
         return bool(text.strip()) and text == to_text(text) and self._input.load(text) == text
 
     async def _work(self, gate: Gate, turns: list[Run[Any]], feed: object) -> Ended:
-        arguments = [self._input.load(gate.record.started.input), call_for(gate, "")][: len(self._parameters)]
+        input, more = self._input.load(gate.record.started.input), [call_for(gate, "") for _ in self._parameters[1:]]
         current.set(frame := Frame(gate, "", f"the workflow {self.name!r}", reentrant=True))
-        body = Attempt(lambda: self.function(*arguments), True)
+        body = Attempt(lambda: self.function(input, *more), True)
         frame.unwind = body.abandon
         try:
             value, error = await gate.within(None, body.wait())
@@ -169,10 +169,9 @@ def _reopen(gate: Gate, key: str) -> None:
     gate.append(Reopened(key))
     if ran and state.call:
         gate.append(Asked(key, len(state.intents), state.call, _RAISED))
-    inner = [each for each in gate.record.under.get(f"{key}/", ()) if each.result]
-    if inner and (last := max(inner, key=lambda each: each.result.at if each.result else 0)).result:
-        if last.result.outcome in ("error", "failed"):
-            _reopen(gate, last.step)
+    inner = [each.result for each in gate.record.under.get(f"{key}/", ()) if each.result]
+    if inner and (last := max(reversed(inner), key=lambda result: result.at)).outcome in ("error", "failed"):
+        _reopen(gate, last.step)
 
 
 def this_call() -> Call[Any]:

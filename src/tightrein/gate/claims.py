@@ -59,7 +59,7 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
 
         def create(db: Connection) -> tuple[Row, Lease | None]:
             row, lease = store.create(
-                db, claim.scope, claim.id, claim.agent, claim.session, started, parent and parent.row.key
+                db, claim.scope, claim.id, claim.agent, claim.session, started, parent.row.key if parent else None
             )
             store.keep_images(db, images if lease else {})
             return row, lease

@@ -5,7 +5,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec.structs import replace
 
@@ -94,7 +94,7 @@ class Frame:
                 f"{call.tool} must wait, but it is inside {self.owner}, which cannot be entered again. "
                 'Call it from the workflow itself, or from a tool with effect="read" or "idempotent".'
             )
-        await self._never(steps, outcome or Parked())
+        return await self._never(steps, outcome or Parked())
 
     def close(self) -> None:
         """Refuses further steps, and cancels those that are left, but for writes."""
@@ -128,7 +128,7 @@ class Frame:
             await self._wait(steps, steps.blocked.setdefault(call.tool, []), call)
         return None
 
-    async def _never(self, steps: "_Steps", why: BaseException) -> NoReturn:
+    async def _never(self, steps: "_Steps", why: BaseException) -> ToolResult:
         # An exception would be swallowed by `gather`, or cancel the siblings in a task group.
         if isinstance(why, Parked | Starved):
             steps.stuck = why if isinstance(why, Parked) else steps.stuck or why
@@ -231,8 +231,8 @@ class _Steps:
 
 def diverged(gate: "Gate", recorded: Invocation, now: str) -> Diverged:
     return Diverged(
-        f"Run {gate.row.id!r} recorded the call {recorded.tool}({to_text(recorded.arguments)}), which today's code does "
-        f"not make. {now} Resume with the earlier code, or reject the call or cancel the run."
+        f"Run {gate.row.id!r} recorded the call {recorded.tool}({to_text(recorded.arguments)}), which today's code "
+        f"does not make. {now} Resume with the earlier code, or reject the call or cancel the run."
     )
 
 

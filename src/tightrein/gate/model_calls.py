@@ -49,7 +49,7 @@ class ModelCall(Protocol):
 
 
 def fit(gate: Gate, call: ModelCall, *, hold_back: bool, settled: bool = True) -> tuple[Fit, Price | None]:
-    """How the call fits into what is left, once calls in flight have `settled`. `hold_back` spares the wrap-up's share."""
+    """How the call fits once calls in flight have `settled`. `hold_back` keeps the wrap-up's share out of it."""
     now, bound = time.time(), call.input_bound
     price = call.price(bound, now, now + call.timeout)
     if price is None and any(each.limits.needs_price for each in gate.line):

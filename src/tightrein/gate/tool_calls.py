@@ -147,7 +147,7 @@ def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
 
 
 def _like(gate: Gate, call: Invocation) -> CallState | None:
-    """The last identical call that ran or was rejected. For a write, anywhere under the root, and one that waits too."""
+    """The last identical call that ran or was rejected. A write may be anywhere under the root, and may wait."""
     if call.effect != "write":
         return gate.record.last_like.get(call.identity)
     alike = gate.line[-1].record.writes.get(call.identity, {}).values()

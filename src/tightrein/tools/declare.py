@@ -106,7 +106,7 @@ class Tool(Generic[P, R]):
         frame = current.get()
         if self.effect == "write" and frame and frame.reentrant and frame.gate.is_workflow:
             raise ConfigError(
-                f"{self.name} is a write, and {frame.owner} is rerun on resume, so calling it directly could repeat it. "
+                f"{self.name} is a write, and {frame.owner} is rerun on resume, so a direct call could repeat it. "
                 f"Use `await step({self.name}, ...)`."
             )
         return self.function(*args, **kwargs)
