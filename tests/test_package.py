@@ -7,6 +7,7 @@ from tightrein import errors, testing
 VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
+    Graph Branch END
     Workflow workflow step ask sleep this_call"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
     ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff

@@ -26,6 +26,8 @@ from .errors import (
     TightreinError,
     ToolError,
 )
+from .flows.graph import Graph
+from .flows.graph_edges import END, Branch
 from .flows.steps import step
 from .flows.waits import ask, sleep
 from .flows.workflow import Workflow, this_call, workflow
@@ -50,10 +52,12 @@ from .tools.sandbox import Sandbox
 
 __all__ = [
     "DEFAULT_INSTRUCTIONS",
+    "END",
     "Agent",
     "AlreadyDecided",
     "BadKey",
     "Block",
+    "Branch",
     "Budget",
     "Call",
     "Cascade",
@@ -65,6 +69,7 @@ __all__ = [
     "Embeddings",
     "Fallback",
     "FreshStart",
+    "Graph",
     "HandOff",
     "Hit",
     "Image",

@@ -96,6 +96,13 @@ class Frame:
             )
         return await self._never(steps, outcome or Parked())
 
+    def enter(self, step: str, owner: str) -> "Frame":
+        """Makes a frame for one part of this body the current one. Whatever ends that frame ends this one."""
+        current.set(inner := Frame(self.gate, f"{step}/", owner, reentrant=self.reentrant))
+        _previous.set(0)  # the parts before it are not replayed
+        inner.unwind = lambda: inner.ending and self.end(inner.ending)
+        return inner
+
     def close(self) -> None:
         """Refuses further steps, and cancels those that are left, but for writes."""
         self.closed = True

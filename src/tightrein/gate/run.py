@@ -146,6 +146,12 @@ class Run(Generic[Out]):
             return [call for step in self.steps for call in step.calls]
         return [self.call(key) for key in self._record.calls]
 
+    @property
+    def path(self) -> list[str]:
+        """The nodes that a graph has entered, in order."""
+        calls = (state.call for state in self._record.under.get("", ()))
+        return [call.tool for call in calls if call and call.effect == "node"]
+
     def call(self, key: str) -> ToolStep:
         turn, _, position = key.partition(".")
         if position.isdigit() and turn in self._record.requests:
@@ -195,7 +201,8 @@ class Run(Generic[Out]):
             status = "waiting"
         elif state.intents:
             live = not asked and self._store.is_live(self._row)
-            status = "running" if live else "cancelled" if state.intents[-1].call.effect == "read" else "unknown"
+            harmless = state.intents[-1].call.effect in ("read", "node")
+            status = "running" if live else "cancelled" if harmless else "unknown"
         else:
             status = "waiting" if asked and self.status != "cancelled" else "skipped"
         return ToolStep(

@@ -15,7 +15,7 @@ from ..messages import Reply
 from ..money import Money, Usage
 
 Status: TypeAlias = Literal["queued", "running", "waiting", "done", "stopped", "handed_off", "failed", "cancelled"]
-Effect: TypeAlias = Literal["read", "idempotent", "write", "plain", "child", "question", "timer"]
+Effect: TypeAlias = Literal["read", "idempotent", "write", "plain", "child", "question", "timer", "node"]
 Ending: TypeAlias = Literal["done", "handed_off"]
 # After "error" nothing has happened. After "failed" the tool has run, and may have had its effect.
 Outcome: TypeAlias = Literal["ok", "error", "failed", "rejected", "cancelled"]

@@ -1,0 +1,84 @@
+"""A graph's state. Each node gets it fresh from JSON, so that it sees the same with and without a resume."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+from typing_extensions import is_typeddict
+
+from ..errors import ConfigError
+from . import graph_patches as patches
+from .graph_edges import nearest
+from .values import codec
+
+
+class StateType:
+    """Its methods raise ValueError for a value that does not fit."""
+
+    def __init__(self, kind: Any, owner: str) -> None:
+        import pydantic
+
+        self.kind = kind
+        if isinstance(kind, type) and issubclass(kind, pydantic.BaseModel):
+            required = {name: field.is_required() for name, field in kind.model_fields.items()}
+        elif isinstance(kind, type) and dataclasses.is_dataclass(kind):
+            unset = dataclasses.MISSING
+            required = {f.name: f.default is unset and f.default_factory is unset for f in dataclasses.fields(kind)}
+        elif is_typeddict(kind):
+            required = {name: name in kind.__required_keys__ for name in kind.__annotations__}
+        else:
+            raise ConfigError(f"{owner} is {kind!r:.80}. Give a pydantic model, a dataclass or a TypedDict.")
+        self.codec, adapter = codec(kind, owner), pydantic.TypeAdapter(kind)
+        self.names = required.keys()
+        self._required = [name for name, needed in required.items() if needed]
+        self._validator, self._serializer = adapter.validator, adapter.serializer
+        self._is_dict = is_typeddict(kind)
+
+    def first(self, input: object) -> str:
+        """The JSON of a run's input: a state, its fields, their JSON, or text for the one field that is required."""
+        if isinstance(input, str):
+            try:
+                input = msgspec.json.decode(input, type=dict)
+            except msgspec.DecodeError:
+                if len(sole := self._required or list(self.names)[:1]) != 1:
+                    raise ValueError(f"Give a JSON object with {', '.join(sole)}.") from None
+                input = {sole[0]: input}
+        if isinstance(input, Mapping):
+            self._refuse_unknown(input, self.codec.schema.get("properties", ()))  # which go by their aliases
+        text = self._dump(self._validator.validate_python({} if input is None else input, by_name=True))
+        self.load(text)
+        return text.decode()
+
+    def after(self, state: Any, returned: object) -> bytes:
+        """The JSON of the state that a node has left. What it changed in place counts too."""
+        if isinstance(returned, Mapping):
+            self._refuse_unknown(returned)
+            fields = {**self.fields(state), **returned}
+        elif returned is None or (not self._is_dict and isinstance(returned, self.kind)):
+            fields = self.fields(state if returned is None else returned)
+        else:
+            raise ValueError(f"It is {returned!r:.80}. Return a {self.kind.__name__}, a dict of changes or None.")
+        return self._dump(self._validator.validate_python(fields, by_name=True, by_alias=False))
+
+    def fields(self, state: Any) -> Mapping[str, Any]:
+        if self._is_dict:
+            self._refuse_unknown(state)
+            return state  # type: ignore[no-any-return]
+        return {name: getattr(state, name) for name in self.names}
+
+    def replayed(self, first: str, recorded: Iterable[str]) -> bytes:
+        value = msgspec.json.decode(first)
+        for patch in recorded:
+            patches.apply(value, msgspec.json.decode(patch))
+        return msgspec.json.encode(value)
+
+    def load(self, text: bytes) -> Any:
+        return self._validator.validate_json(text)
+
+    def _dump(self, state: object) -> bytes:
+        return self._serializer.to_json(state, by_alias=True, round_trip=True, warnings=False)
+
+    def _refuse_unknown(self, given: Mapping[str, Any], aliases: Iterable[str] = ()) -> None:
+        if not given.keys() <= self.names and (unknown := [key for key in given if key not in (*self.names, *aliases)]):
+            raise ValueError(f"{self.kind.__name__} has no field {unknown[0]!r:.80}. {nearest(unknown[0], self.names)}")
