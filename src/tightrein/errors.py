@@ -84,6 +84,8 @@ class StepRefused(StepFailed, ToolError):
 class Block(TightreinError):
     """Raise it in a guard or a workflow to stop the run. Its message becomes the run's text."""
 
+    reason = "guard"
+
 
 class HandOff(TightreinError):
     """Raise it in a guard or a workflow to pass the run to a person. Its message becomes the run's reason and text."""

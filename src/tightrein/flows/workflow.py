@@ -138,7 +138,7 @@ def _ended_by(gate: Gate, error: BaseException) -> Ended:
         why = to_text(str(first)) or "The workflow passed this to a person."
         return Ended("handed_off", why, why)
     if isinstance(first, Block):
-        return Ended("stopped", "guard", to_text(str(first)) or "The workflow blocked this.")
+        return Ended("stopped", first.reason, to_text(str(first)) or "The workflow blocked this.")
     if isinstance(first, NoOutput) and first.run and first.run.status in ("stopped", "handed_off"):
         return Ended(first.run.status, first.run.reason or "", first.run.text)
     if isinstance(first, RunFailed):

@@ -5,6 +5,7 @@ import zlib
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from ..errors import ConfigError, Diverged
 from ..journal.entries import Invocation, ToolResult
 from ..jsontext import to_text
+from .branches import branch
 from .record import CallState
 
 if TYPE_CHECKING:
@@ -72,6 +74,9 @@ class Frame:
             state = await self._out_of_turn(steps, call)
         key = state.step if state else steps.new_key(call)
         _previous.set(zlib.crc32(key.encode()))
+        if part := branch.get():
+            part.took(self, key)
+            work = partial(part.run, work)
         if state and state.result:
             return state.result
         if self.starved and call.effect in ("write", "plain", "idempotent"):
@@ -119,6 +124,11 @@ class Frame:
                 self.unwind()
             self.close()
 
+    @property
+    def replaying(self) -> bool:
+        """Whether the journal holds steps that the body has not come to yet."""
+        return bool(self._steps and self._steps.unclaimed)
+
     def left_waiting(self) -> CallState | None:
         """A call that a person was asked about, and that the body did not come to this time."""
         steps = self._steps or _Steps(self)
@@ -151,9 +161,13 @@ class Frame:
         among.append(waiter)
         steps.waiters[waiter] = call
         self._watch()
+        if part := branch.get():
+            part.count(waiting=1)
         try:
             await waiter
         finally:
+            if part:
+                part.count(waiting=-1)
             del steps.waiters[waiter]
 
     def _settled(self, task: "asyncio.Task[Any]") -> None:
