@@ -40,7 +40,13 @@ async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]], *
         *gate.said,
     )
     turns: list[Run[Any]] = [Run(store, row, Record(store.decode_run(bodies))) for row, bodies in found]
+    # Nor one that was refused by the guard of another agent in the session.
+    turns = [turn for turn in turns if turn._record.requests or not _refused(turn)]
     return [turn for turn in turns if turn._record.requests or not guarded]
+
+
+def _refused(turn: Run[Any]) -> bool:
+    return turn.reason == "guard" or turn.status == "handed_off"
 
 
 def _begin(gate: Gate, db: Connection) -> tuple[list[tuple[int, str, bool]], list[tuple[Row, list[str]]]]:
