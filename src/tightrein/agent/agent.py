@@ -1,7 +1,7 @@
 """`Agent`: a model, its instructions and its tools, and the ways to run them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -60,6 +60,9 @@ class Agent(Runnable[object, Out]):
     budget: Budget
     finish: Callable[[Run[Any]], str] | None
     journal: Location
+    _setup: Setup = field(repr=False)
+    _memory: Memory | None = field(repr=False)
+    _cached: bool = field(repr=False)
 
     def __init__(
         self,
@@ -105,6 +108,7 @@ class Agent(Runnable[object, Out]):
         driver = Driver(run, budget, checks.output.value if checks.output else None, checks.held, bool(guards[0]))
         vars(self).update(model=model, name=name, instructions=instructions, tools=tools, budget=budget)
         vars(self).update(finish=finish, journal=journal, description=description, _driver=driver)
+        vars(self).update(_setup=setup, _memory=memory, _cached=cache is not None)
 
 
 def _functions(option: str, given: Iterable[Any]) -> tuple[Callable[..., Any], ...]:

@@ -169,6 +169,7 @@ class Runnable(Generic[In, Out]):
             return run.text
 
         delegate.__annotations__["input"] = self._input_type
+        vars(delegate)["runnable"] = self  # for a check that must know whether it can write
         about = self.description or f"Give a task to {self.name}, with all that it needs to know."
         # To the gate it is a read: it can be entered again, and the child's own calls pass the gate one by one.
         return tool(delegate, effect="read", name=self.name, description=about)
