@@ -8,6 +8,7 @@ VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money P
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
     Graph Branch END
+    each retrying planner team hand_to
     Workflow workflow step ask sleep this_call"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
     ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff

@@ -28,7 +28,11 @@ from .errors import (
 )
 from .flows.graph import Graph
 from .flows.graph_edges import END, Branch
+from .flows.parallel import each
+from .flows.planner import planner
+from .flows.retry import retrying
 from .flows.steps import step
+from .flows.teams import hand_to, team
 from .flows.waits import ask, sleep
 from .flows.workflow import Workflow, this_call, workflow
 from .gate.budget import Budget
@@ -105,11 +109,16 @@ __all__ = [
     "Workflow",
     "ask",
     "document",
+    "each",
     "events",
     "hand_off",
+    "hand_to",
     "image",
+    "planner",
+    "retrying",
     "sleep",
     "step",
+    "team",
     "this_call",
     "tool",
     "workflow",

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from ..errors import ConfigError, Diverged
 from ..journal.entries import Invocation, ToolResult
 from ..jsontext import to_text
-from .branches import branch
+from .lanes import lane
 from .record import CallState
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ class Frame:
             state = await self._out_of_turn(steps, call)
         key = state.step if state else steps.new_key(call)
         _previous.set(zlib.crc32(key.encode()))
-        if part := branch.get():
+        if part := lane.get():
             part.took(self, key)
             work = partial(part.run, work)
         if state and state.result:
@@ -161,7 +161,7 @@ class Frame:
         among.append(waiter)
         steps.waiters[waiter] = call
         self._watch()
-        if part := branch.get():
+        if part := lane.get():
             part.count(waiting=1)
         try:
             await waiter

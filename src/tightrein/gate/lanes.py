@@ -7,15 +7,15 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-branch: ContextVar["Branch | None"] = ContextVar("branch", default=None)
+lane: ContextVar["Lane | None"] = ContextVar("lane", default=None)
 
 
-class Branch:
+class Lane:
     """It begins with one of `slots`, lends it out while it only waits, and takes one again before its next step."""
 
     def __init__(self, frame: object, slots: asyncio.Semaphore | None = None) -> None:
         self.steps: list[str] = []
-        self._frame, self._outer, self._slots, self._turn = frame, branch.get(), slots, asyncio.Lock()
+        self._frame, self._outer, self._slots, self._turn = frame, lane.get(), slots, asyncio.Lock()
         self._holds, self._running, self._waiting = True, 0, 0
 
     def took(self, frame: object, key: str) -> None:
