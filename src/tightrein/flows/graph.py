@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from types import MappingProxyType
@@ -30,6 +31,7 @@ S = TypeVar("S")
 Node: TypeAlias = Callable[..., object] | Workflow[Any, Any]
 
 _STEPS = 100
+_TURN_SECONDS = 0.002
 
 
 class Graph(Workflow[S | Mapping[str, Any] | str, S]):
@@ -119,6 +121,7 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
             call = self._after(call.tool, state) if call else _visit(self.start)
         elif visits[-1].result:
             gate.append(Reopened(visits[-1].step))
+        turn = 0.0
         while call:
             if count >= gate.limits.steps:
                 frame.starved = "steps"
@@ -127,7 +130,11 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
             key = f"{call.tool.replace('/', '_')[:64]}-{count}"
             gate.check()
             gate.append(ToolIntent(key, call))
-            await gate.commit(synced=False)
+            if not gate.commit_here():
+                await gate.commit(synced=False)
+            elif time.monotonic() > turn:  # nodes that never wait must not keep the event loop to themselves
+                await asyncio.sleep(0)
+                turn = time.monotonic() + _TURN_SECONDS
             gate.check()
             try:
                 returned = await _enter(frame, key, call.tool, self._bodies[call.tool], state)

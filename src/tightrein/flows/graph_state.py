@@ -29,7 +29,8 @@ class StateType:
             required = {name: name in kind.__required_keys__ for name in kind.__annotations__}
         else:
             raise ConfigError(f"{owner} is {kind!r:.80}. Give a pydantic model, a dataclass or a TypedDict.")
-        self.codec, adapter = codec(kind, owner), pydantic.TypeAdapter(kind)
+        self._aliases = codec(kind, owner).schema.get("properties", ())  # which an input may use
+        adapter = pydantic.TypeAdapter(kind)
         self.names = required.keys()
         self._required = [name for name, needed in required.items() if needed]
         self._validator, self._serializer = adapter.validator, adapter.serializer
@@ -45,13 +46,14 @@ class StateType:
                     raise ValueError(f"Give a JSON object with {', '.join(sole)}.") from None
                 input = {sole[0]: input}
         if isinstance(input, Mapping):
-            self._refuse_unknown(input, self.codec.schema.get("properties", ()))  # which go by their aliases
+            self._refuse_unknown(input, self._aliases)
         text = self._dump(self._validator.validate_python({} if input is None else input, by_name=True))
         self.load(text)
         return text.decode()
 
     def after(self, state: Any, returned: object) -> bytes:
         """The JSON of the state that a node has left. What it changed in place counts too."""
+        fields: Mapping[str, Any]
         if isinstance(returned, Mapping):
             self._refuse_unknown(returned)
             fields = {**self.fields(state), **returned}

@@ -92,6 +92,10 @@ class Gate:
         if self.lease.failure:
             raise self.lease.failure
 
+    def commit_here(self) -> bool:
+        """`commit`, not synced and at once, if no other run could share it. False if it is still to be done."""
+        return self.store.leases.count <= len(self.line) and self.store.commits.commit_here(self.lease)
+
     @property
     def halted(self) -> str:
         """Why no effect may start, or ""."""

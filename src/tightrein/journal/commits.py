@@ -17,6 +17,7 @@ T = TypeVar("T")
 _GATHER_SECONDS = 0.002
 _IDLE_SECONDS = 10
 _ROWS_A_STATEMENT = 100
+_COMMITS_HERE = 128  # in a row; only the thread's commits checkpoint the log
 
 
 @functools.cache
@@ -26,6 +27,14 @@ def _append_sql(count: int) -> str:
         WITH new (run, epoch, intent, body) AS (VALUES {", ".join(["(?, ?, ?, ?)"] * count)})
         INSERT INTO entries (run, body) SELECT new.run, new.body FROM new CROSS JOIN runs
         WHERE runs.key = new.run AND runs.epoch = new.epoch AND NOT (new.intent AND runs.status = 'cancelled')"""
+
+
+@functools.cache
+def _append_all_sql(count: int) -> str:
+    """Appends all of one run's entries, or fails on a null: it has another owner, or is cancelled."""
+    run = "(SELECT key FROM runs WHERE key = ?1 AND epoch = ?2 AND status != 'cancelled')"
+    rows = ", ".join(f"({'?1' if row else run}, ?{row + 3})" for row in range(count))
+    return f"INSERT OR ROLLBACK INTO entries (run, body) VALUES {rows}"
 
 
 class _Batch:
@@ -45,6 +54,7 @@ class Commits:
         self._queue: queue.SimpleQueue[_Batch] = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._started = False
+        self._here = 0
 
     def append(self, lease: Lease, body: str, *, intent: bool) -> None:
         """Joins the next commit. A refusal or a failure shows on the lease."""
@@ -60,6 +70,23 @@ class Commits:
             self._send(batch)
         return future
 
+    def commit_here(self, lease: Lease) -> bool:
+        """Commits a lone run's entries, not synced, without the trip to the thread, which costs more than they do.
+
+        False if that would mean waiting, or they must go by `submit` for another reason.
+        """
+        batch = self._open.get(loop := asyncio.get_running_loop())
+        if not batch or batch.jobs or loop in self._writing or lease.failure or not 0 < len(batch.rows) <= 4:
+            return False
+        self._here += 1
+        if not self._here % _COMMITS_HERE or any(row[0] is not lease for row in batch.rows):
+            return False
+        sql = _append_all_sql(len(batch.rows))
+        if not self._database.try_write(sql, [lease.key, lease.epoch, *[row[2] for row in batch.rows]]):
+            return False
+        batch.rows.clear()
+        return True
+
     def _batch(self) -> _Batch:
         loop = asyncio.get_running_loop()
         batch = self._open.get(loop)
@@ -70,7 +97,9 @@ class Commits:
 
     def _offer(self, batch: _Batch) -> None:
         """Sends the batch, after a moment's wait if other live runs might yet share its commit."""
-        if len(batch.jobs) >= self._leases.count:
+        if not (batch.rows or batch.jobs):  # `commit_here` took them
+            del self._open[batch.loop]
+        elif len(batch.jobs) >= self._leases.count:
             self._send(batch)
         elif batch.timer is None:
             batch.timer = batch.loop.call_later(_GATHER_SECONDS, self._send, batch)

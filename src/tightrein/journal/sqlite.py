@@ -20,6 +20,7 @@ FORMAT = 1
 MEMORY = ":memory:"
 _APPLICATION = 0x5452_4E31
 _BUSY_SECONDS = 30
+_CHECKPOINT_PAGES = 1000  # SQLite's default
 _CHECKED_BYTES = 32 << 20  # a larger file would slow every start; its pages are checked as they are read
 _SCHEMA = (
     """CREATE TABLE runs (
@@ -72,6 +73,7 @@ class Database:
         self._lock = threading.RLock()
         self._connection: Connection | None = None
         self._synced: bool | None = None
+        self._waits: bool | None = True
         self._inode = 0
         self._retired = False
         _databases.add(self)
@@ -95,13 +97,37 @@ class Database:
             self._refuse_if_gone()
         return self._transact("BEGIN IMMEDIATE", work, synced)
 
+    def try_write(self, sql: str, values: list[object]) -> int | None:
+        """One statement, not synced, that waits for no lock or checkpoint. Gives its changes, or None."""
+        if not self._lock.acquire(blocking=False):
+            return None
+        try:
+            if (db := self._connection) is None or db.in_transaction:
+                return None
+            self._set_up(db, synced=False, waits=False)
+            before = db.total_changes
+            db.execute(sql, values)
+            return db.total_changes - before
+        except sqlite3.Error:
+            return None  # `write` waits, or says what is wrong
+        finally:
+            self._lock.release()
+
+    def _set_up(self, db: Connection, synced: bool | None, waits: bool) -> None:
+        if synced is not None and synced != self._synced:
+            db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
+            self._synced = synced
+        if waits != self._waits:
+            self._waits = None
+            db.execute(f"PRAGMA busy_timeout = {int(_BUSY_SECONDS * 1000) * waits}")
+            db.execute(f"PRAGMA wal_autocheckpoint = {_CHECKPOINT_PAGES * waits}")
+            self._waits = waits
+
     def _transact(self, begin: str, work: Callable[[Connection], T], synced: bool | None) -> T:
         with self._lock:
             try:
                 db = self._connection or self._connect()
-                if synced is not None and synced != self._synced:
-                    db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-                    self._synced = synced
+                self._set_up(db, synced, waits=True)
                 with db:
                     db.execute(begin)
                     return work(db)
@@ -124,7 +150,7 @@ class Database:
         except BaseException:
             db.close()
             raise
-        self._connection, self._synced = db, None
+        self._connection, self._synced, self._waits = db, None, True
         return db
 
     def _refuse_if_gone(self) -> None:
