@@ -7,6 +7,7 @@ from tightrein import errors, testing
 VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
+    Claim NearCopies Verdict confident corroborate evidence self_check supported vote
     Graph Branch END
     each retrying planner team hand_to
     Workflow workflow step ask sleep this_call"""

@@ -26,13 +26,19 @@ from .errors import (
     TightreinError,
     ToolError,
 )
+from .flows.copies import NearCopies
+from .flows.corroboration import corroborate
+from .flows.evidence import Claim, evidence, supported
 from .flows.graph import Graph
 from .flows.graph_edges import END, Branch
 from .flows.parallel import each
 from .flows.planner import planner
 from .flows.retry import retrying
+from .flows.self_check import self_check
 from .flows.steps import step
 from .flows.teams import hand_to, team
+from .flows.verdicts import Verdict
+from .flows.voting import confident, vote
 from .flows.waits import ask, sleep
 from .flows.workflow import Workflow, this_call, workflow
 from .gate.budget import Budget
@@ -65,6 +71,7 @@ __all__ = [
     "Budget",
     "Call",
     "Cascade",
+    "Claim",
     "ConfigError",
     "ContentFiltered",
     "Context",
@@ -83,6 +90,7 @@ __all__ = [
     "Memory",
     "Model",
     "Money",
+    "NearCopies",
     "NoOutput",
     "OutOfCredit",
     "Pending",
@@ -106,20 +114,27 @@ __all__ = [
     "ToolError",
     "ToolStep",
     "Usage",
+    "Verdict",
     "Workflow",
     "ask",
+    "confident",
+    "corroborate",
     "document",
     "each",
     "events",
+    "evidence",
     "hand_off",
     "hand_to",
     "image",
     "planner",
     "retrying",
+    "self_check",
     "sleep",
     "step",
+    "supported",
     "team",
     "this_call",
     "tool",
+    "vote",
     "workflow",
 ]
