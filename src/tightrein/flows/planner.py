@@ -11,7 +11,8 @@ from ..errors import Block, ConfigError, ContentFiltered, ContextOverflow, HandO
 from ..gate.budget import Budget
 from ..gate.run import Out
 from ..journal.store import Location
-from ..models.routing import Choice, Role, Routed, Situation, Tiers, choose, routed
+from ..models.model import Model
+from ..models.routing import Choice, Role, Route, Routed, Situation, Tiers, choose, routed
 from ..tools.declare import tool
 from . import plans
 from .parallel import check_count
@@ -26,10 +27,10 @@ if TYPE_CHECKING:
     from ..agent.runnable import Runnable
 
 _PLAN = (
-    "Write a plan for the goal, in the goal's language: as few steps as will do, and at most {}. A worker with the "
+    "Write a plan for the goal, in the goal's language: as few steps as will do, and at most %d. A worker with the "
     "tools listed takes each step. `id` counts from 1. `task` is a sentence that says what to do. `needs` holds the "
     "ids of the earlier steps whose results it needs; steps that need none run in parallel. Add no step for the final "
-    "answer."
+    'answer. The form is: {"steps": [{"id": 1, "task": "...", "needs": []}, {"id": 2, "task": "...", "needs": [1]}]}'
 )
 _REPLAN = (
     "Plan only what is left, another way. Repeat nothing that is done or has run: the workers will see those results. "
@@ -55,8 +56,8 @@ class _Tier:
     """A route held to one role. Left alone, `Tiers` would give each worker's first step to the strong model."""
 
     def __init__(self, route: Routed, role: Role) -> None:
-        self.members, self._role = (routed(route),), role
-        self.name = self.members[0].name
+        self.members: tuple[Model | Route, ...] = (routed(route),)
+        self.name, self._role = self.members[0].name, role
 
     def choose(self, now: Situation) -> Choice:
         return choose(self.members[0], now if now.role == "summarise" else replace(now, role=self._role))
@@ -115,7 +116,7 @@ def planner(
         def validate(plan: Plan) -> None:
             plans.check(plan["steps"], 0 if log or rejections else 1, max_steps)
 
-        author = agent("plan", "plan", _PLAN.format(max_steps), output=Plan, validate=validate)
+        author = agent("plan", "plan", _PLAN % max_steps, output=Plan, validate=validate)
         run = await author.arun(
             sections(goal=goal, tools=abilities, work_so_far=log, rejected_plans=rejections, now=_REPLAN * bool(log))
         )

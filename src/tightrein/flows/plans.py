@@ -45,6 +45,8 @@ def check(steps: Sequence[PlanStep], least: int, most: int) -> None:
     for each in steps:
         if not each["task"].strip():
             raise ValueError(f"Step {each['id']} has no task")
+        if each["id"] in each["needs"]:
+            raise ValueError(f"Step {each['id']} needs itself. List only other steps in needs, or [] for none")
         if unknown := [need for need in each["needs"] if need not in needs]:
             raise ValueError(f"Step {each['id']} needs step {unknown[0]}, which is not in this plan")
     try:

@@ -46,18 +46,22 @@ def retrying(function: Any, *, tries: int = 3, wait: Duration = 1, fallback: obj
 
     async def tried(*args: Any, **kwargs: Any) -> Any:
         frame = frame_for("retrying()")
-        record, part = frame.gate.record, Lane(frame)
+        record = frame.gate.record
+        taken: list[str] = []
         for number in range(1, tries + 1):
-            outer = lane.set(part)
+            outer = lane.set(part := Lane(frame))
             try:
                 return await perform(function, *args, **kwargs)
             except Exception as error:
-                wrote = any(record.may_have_written(record.calls[key]) for key in part.steps if key in record.calls)
-                refused = _is_final(error) or any(map(was_rejected, calls_within(record, part.steps)))
+                await part.settle()
+                taken += part.steps
+                wrote = any(record.may_have_written(record.calls[key]) for key in taken if key in record.calls)
+                refused = _is_final(error) or any(map(was_rejected, calls_within(record, taken)))
                 if refused or frame.starved or (wrote and not same_key):
                     raise
                 if number == tries and (wrote or fallback is None):
                     raise
+                part.abandoned = True  # or a late branch of this try could write beside the next
             finally:
                 lane.reset(outer)
             if number < tries and pause:

@@ -1,6 +1,7 @@
 """A team: agents that hand one conversation to each other."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 from ..agent.agent import Agent
@@ -71,7 +72,7 @@ def team(
                 run.output  # noqa: B018  (raises unless it is done, which ends this run in the same way)
                 return run.text
             receiver = ways[agent.name, handed[0].tool]
-            again = (agent.name, receiver) in zip(path, path[1:], strict=False)
+            again = (agent.name, receiver) in pairwise(path)
             path.append(receiver)
             if again or len(path) > max_hand_overs + 1:
                 why = "went round in a circle" if again else f"passed max_hand_overs={max_hand_overs}"
