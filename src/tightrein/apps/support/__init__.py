@@ -1,5 +1,8 @@
 """Customer support for a small shop."""
 
+from .front_desk import customer_text, desk, make_desk
 from .lost_parcel import parcel
 
-__all__ = ["parcel"]
+app = desk
+
+__all__ = ["app", "customer_text", "desk", "make_desk", "parcel"]

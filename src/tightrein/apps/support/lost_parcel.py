@@ -105,18 +105,22 @@ def reply(run: Run[Any]) -> str:
     theirs, chinese, lines = order_ids(*run.said), in_chinese(run.said), []
     for id in [id for id in order_ids(run.input, *asked) if id in theirs] or theirs[-1:]:
         order = shop.find(run.scope, id)
-        kind = "unknown" if order is None else f"just {order.state}" if order.remedy_run == run.id else order.state
+        kind = "unknown" if order is None else f"just {order.state}" if order.remedy_by == run.id else order.state
         lines.append(say(kind, chinese, order, id=id))
     if run.status == "handed_off":
         lines.append(say("handed off", chinese))
     return ("" if chinese else " ").join(lines) or say("ask", chinese)
 
 
-parcel: Agent = Agent(
-    Model.from_env(),
-    name="parcel",
-    instructions=INSTRUCTIONS,
-    tools=[look_up_order, track_parcel, reship, refund, answer_customer, hand_off],
-    budget=Budget(steps=12),  # the default $1, since an explicit cost would refuse a model with no listed price
-    finish=reply,
-)
+def make_parcel(model: Model) -> Agent:
+    return Agent(
+        model,
+        name="parcel",
+        instructions=INSTRUCTIONS,
+        tools=[look_up_order, track_parcel, reship, refund, answer_customer, hand_off],
+        budget=Budget(steps=12),  # the default $1, since an explicit cost would refuse a model with no listed price
+        finish=reply,
+    )
+
+
+parcel = make_parcel(Model.from_env())

@@ -30,6 +30,28 @@ _SENTENCES = {
         "您的账户下没有订单 {id}，请核对订单号。",
     ),
     "ask": ("If a parcel is missing, what is its order number?", "如果包裹没有收到，请告诉我订单号。"),
+    "which order": ("Which order would you like refunded? Please give its number.", "请告诉我需要退款的订单号。"),
+    "confirm": (
+        'Nothing has been refunded. If you want order {id} refunded, reply "refund {id}".',
+        "目前没有办理退款。如需为订单 {id} 退款，请回复“退款 {id}”。",
+    ),
+    "declined": (
+        "A colleague has reviewed order {id}, and we cannot refund it.",
+        "经人工审核，订单 {id} 无法退款。",
+    ),
+    "changed": (
+        "Order {id} changed while we were checking it, and has not been refunded. Please ask again.",
+        "订单 {id} 在审核期间有变动，尚未退款，请重新申请。",
+    ),
+    "policy": ("{text}\nSource: {source}", "{text}\n来源：{source}"),
+    "not covered": (
+        "I cannot find that in our policies. A colleague will take over from here.",
+        "店铺政策中没有找到相关说明，已为您转交人工客服处理。",
+    ),
+    "with a colleague": (
+        "A colleague is looking at your request, and will get back to you.",
+        "您的请求正在由人工客服处理，请稍候。",
+    ),
     "handed off": ("A colleague will take over from here.", "已为您转交人工客服处理。"),
 }
 

@@ -1,0 +1,71 @@
+"""Policy answers. A model picks a passage, or none; the customer gets the passage itself, so nothing is invented."""
+
+import functools
+import os
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Literal
+
+from tightrein import Agent, Budget, ConfigError, Hit, Knowledge, Model, step, tool
+
+from .sentences import in_chinese, say
+
+BUNDLED = Path(__file__).with_name("policies")
+
+INSTRUCTIONS = "Which passage answers the customer's question? Give its number, or none if no passage answers it."
+
+_FLOOR = 0.3  # above the default: a hand-off is better than a passage on another subject
+_RIVAL = 0.6  # the share of the best score that a passage needs to be shown to the model
+# Left in the query, the words that make it a question would find any other question.
+_ASKING = re.compile(
+    r"\b(?:hi|hello|please|thanks|how|what|when|which|who|do|does|can|could|will|would|is|are|have|i|me|my|you|your"
+    r"|it|there|an?|the|to|for|of)\b(?:'s)?|你好|您好|请问|你们|我的?|怎么样?|怎样|如何|什么|可以|是否|支持|[能是有吗呢的]",
+    re.IGNORECASE,
+)
+
+
+def make_policy(model: Model, folder: str | os.PathLike[str]) -> Callable[[str, bool], Awaitable[str | None]]:
+    """A function from a question, and whether to reply in Chinese, to the reply. None if the documents do not say."""
+    root = Path(folder).expanduser().absolute()
+    if not root.is_dir():
+        raise ConfigError(f"There is no folder {root}. Give the folder that holds the policy documents.")
+    # Opened at the first question, so that importing the app writes no index.
+    documents = functools.cache(lambda: Knowledge(root, floor=_FLOOR))
+    # The passages are part of its input, so an edited document is never answered for from the cache.
+    chooser: Agent[Literal["1", "2", "3", "none"]] = Agent(
+        model,
+        name="policy",
+        instructions=INSTRUCTIONS,
+        output=Literal["1", "2", "3", "none"],
+        budget=Budget(steps=2),
+        cache="7d",
+    )
+
+    @tool(effect="read")
+    def search_policies(question: str) -> list[Hit]:
+        """The passages that may answer a question, in its language if any are."""
+        hits = documents().search(_ASKING.sub(" ", question), k=6)
+        hits = [hit for hit in hits if in_chinese([hit.text]) == in_chinese([question])] or hits
+        return [
+            Hit(hit.text, Path(hit.source).relative_to(root).as_posix(), round(hit.score, 2), hit.heading, hit.page)
+            for hit in hits[:3]
+            if hit.score >= _RIVAL * hits[0].score
+        ]
+
+    async def answer(question: str, chinese: bool) -> str | None:
+        hits: dict[str, Hit] = {str(n): hit for n, hit in enumerate(await step(search_policies, question), 1)}
+        if not hits:
+            return None
+        passages = "\n".join(f"{n}. {_section(hit)} {hit.text}" for n, hit in hits.items())
+        run = await chooser.arun(f"{passages}\n\nCustomer's question: {question}")
+        if run.status != "done" or (hit := hits.get(run.output)) is None:
+            return None
+        where = filter(None, [hit.source, hit.page and f"p. {hit.page}", _section(hit)])
+        return say("policy", chinese, text=hit.text, source=", ".join(map(str, where)))
+
+    return answer
+
+
+def _section(hit: Hit) -> str:
+    return hit.heading.rpartition(" > ")[2]
