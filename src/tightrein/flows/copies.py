@@ -1,4 +1,4 @@
-"""Near copies: two texts of which one holds at least half of the other's runs of four words or characters."""
+"""Near copies: two texts of which one holds a good share of the other's runs of four words or characters."""
 
 import re
 import zlib
@@ -6,6 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Collection, Set
 
+from ..errors import ConfigError
 from .figures import plain
 from .numerals import HAN
 
@@ -17,11 +18,16 @@ _MOST_HOLDERS = 32  # of one run; a footer that every text has must not make the
 class NearCopies:
     """Finds near copies among many texts, Chinese or English, in time linear in their total length.
 
-    seen = NearCopies()
-    fresh = [item for item in items if seen.add(item.text) is None]
+        seen = NearCopies()
+        fresh = [item for item in items if seen.add(item.text) is None]
+
+    `share` is how much of the shorter text the other must hold. Lower it for whole pages from different sites.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 0.5) -> None:
+        if not 0 < share <= 1:
+            raise ConfigError(f"NearCopies(share={share!r}) must be above 0 and at most 1.")
+        self._share = share
         self._texts: list[array[int]] = []
         self._holders: dict[int, tuple[int, ...]] = {}
 
@@ -29,12 +35,12 @@ class NearCopies:
         """Takes a text in. Returns the position of an earlier one that it is a near copy of, or None."""
         own = runs(words(text))
         likely = Counter(holder for run in own for holder in self._holders.get(run, ())).most_common(8)
-        original = next((holder for holder, _ in likely if overlap(own, self._texts[holder])), None)
+        original = next((holder for holder, _ in likely if overlap(own, self._texts[holder], self._share)), None)
         # The lowest hashes are a sample that two copies draw alike.
         for run in sorted(own)[: max(_FEW, len(own) // 4)]:
             if len(holders := self._holders.get(run, ())) < _MOST_HOLDERS:
                 self._holders[run] = (*holders, len(self._texts))
-        self._texts.append(array("L", own))
+        self._texts.append(array("I", own))
         return original
 
 
@@ -47,6 +53,6 @@ def runs(tokens: list[str]) -> set[int]:
     return {zlib.crc32(" ".join(tokens[start : start + _RUN]).encode()) for start in starts}
 
 
-def overlap(one: Set[int], other: Collection[int]) -> bool:
+def overlap(one: Set[int], other: Collection[int], share: float) -> bool:
     small, large = sorted([len(one), len(other)])
-    return small > 0 and 2 * sum(run in one for run in other) >= min(max(small, _FEW), large)
+    return small > 0 and sum(run in one for run in other) >= share * min(max(small, _FEW), large)

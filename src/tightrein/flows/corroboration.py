@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from publicsuffixlist import PublicSuffixList
 
 _AROUND = 30  # words or characters on one side of the sentence that states the figure
+_COPIED = 0.4  # lower than a digest's, since here a copy that is missed does the harm
 _ON_TOPIC = 0.4  # the share of a statement's terms that this sentence must have
 
 
@@ -39,7 +40,7 @@ class _Source(NamedTuple):
 
     def depends_on(self, other: "_Source") -> bool:
         pairs = [(self, other), (other, self)]
-        return self.site == other.site or any(overlap(b.whole, part) for a, b in pairs for part in a.passages)
+        return self.site == other.site or any(overlap(b.whole, part, _COPIED) for a, b in pairs for part in a.passages)
 
 
 def corroborate(statement: str, sources: Mapping[str, str], *, about: Iterable[str] = ()) -> Corroboration:

@@ -106,17 +106,23 @@ def _problem(claim: Claim, result: Reading, span: range, written: list[list[str]
         return "Its quote is too short to show anything. Quote the whole sentence."
     if absent := missing(wanted, [result.figures[n] for n in span if n in result.figures]):
         return f"Its quote does not state {', '.join(figure.written for figure in absent)}."
-    phrases = [each for each in written if not _is_short(each)]
-    echoed = {start + n for each in phrases for start in _places(each, result.tokens) for n in range(len(each))}
-    rest = [n for n in span if n not in echoed]
-    # A real passage may hold the words that were searched for, but then it adds something that the claim uses.
-    if wanted:
-        adds = missing(wanted, [result.figures[n] for n in rest if n in result.figures]) != wanted
-    else:
-        adds = not set(terms(claim.text)).isdisjoint(terms(" ".join(result.tokens[n] for n in rest)))
-    if any(_places(quote, each) for each in written) or (len(rest) < len(span) and not adds):
-        return "Its quote only repeats what was passed to a tool."
-    return ""
+    return "Its quote only repeats what was passed to a tool." if _is_echo(claim, result, span, written) else ""
+
+
+def _is_echo(claim: Claim, result: Reading, span: range, written: list[list[str]]) -> bool:
+    """A real passage may hold what was searched for, but then it adds something that the claim uses."""
+    if any(_places(result.tokens[span.start : span.stop], each) for each in written):
+        return True
+    echoes = {start + n: each for each in written for start in _places(each, result.tokens) for n in range(len(each))}
+    rest, wanted = [n for n in span if n not in echoes], [*reading(claim.text).figures.values()]
+    if missing(wanted, [result.figures[n] for n in rest if n in result.figures]) != wanted:
+        return False
+    in_phrase = any(n in echoes and not _is_short(echoes[n]) for n in span)
+    if in_phrase and wanted:
+        return True
+    # A lone number may be an order's id, of which the result goes on to say something.
+    adds = not set(terms(claim.text)).isdisjoint(terms(" ".join(result.tokens[n] for n in rest)))
+    return not adds and (in_phrase or any(not isinstance(figure.value, str) for figure in wanted))
 
 
 def _is_short(tokens: list[str]) -> bool:
@@ -132,7 +138,7 @@ def _passed(calls: list[_Call], place: int, ended: float) -> Iterator[str]:
     for n, call in enumerate(calls):
         if n <= place if call.record is calls[place].record else call.began < ended:
             yield to_text(call.step.arguments)
-            yield from (each for each in _within(call.step.arguments) if isinstance(each, str))
+            yield from (str(each) for each in _within(call.step.arguments) if isinstance(each, str | int | float))
 
 
 def _within(value: Any) -> Iterator[object]:

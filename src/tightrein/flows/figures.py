@@ -44,9 +44,9 @@ class Reading(NamedTuple):
 
 
 def plain(text: str) -> str:
-    """Without JSON escapes, invisible marks and full-width forms."""
-    text = re.sub(r"\\+u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
-    text = re.sub(r"\\++[nrt]", "\n", text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    """Without JSON escapes, invisible marks, full-width forms and runs of white space."""
+    text = re.sub(r"(?<!\\)\\++u([0-9a-fA-F]{4})", lambda match: chr(int(match[1], 16)), text)
+    text = re.sub(r"(?<!\\)\\++[nrt]", "\n", text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     for pattern, new in (
         ("[\\\\\u00ad\u200b-\u200d\u2060\ufeff]", ""),
         ("(?<=[0-9])[\u00a0\u2009\u202f](?=[0-9]{3}(?![0-9]))", ","),
@@ -57,6 +57,7 @@ def plain(text: str) -> str:
     ):
         text = re.sub(pattern, new, text)
     text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    text = re.sub(r"\s{2,}|[^\S \n]", lambda space: "\n" if "\n" in space[0] else " ", text)
     return re.sub(r"\[[-\d.,]++\]", lambda array: array[0].replace(",", ", "), text)
 
 
@@ -68,9 +69,10 @@ def reading(text: str) -> Reading:
     last, place = None, 0  # the number before this one
     for match in pattern.finditer(text):
         if not match["digits"]:
+            token = match[0].casefold().replace("\n", " ")
             if match["code"]:
-                figures[len(tokens)] = Figure(match[0].casefold(), "", match[0])
-            tokens.append(match[0].casefold())
+                figures[len(tokens)] = Figure(token, "", match[0])
+            tokens.append(token)
             continue
         gap = text[last.end() : match.start()] if last and match.start() - last.end() < 6 else "far"
         scale, unit = _scale(match), _unit(match, units)
