@@ -149,8 +149,3 @@ class ContextOverflow(ProviderError):
     """The request does not fit the model's window."""
 
     reason = "overflow"
-
-
-def failure_for(reason: str | None) -> type[RunFailed]:
-    kinds: tuple[type[RunFailed], ...] = (Diverged, ProviderError, *ProviderError.__subclasses__())
-    return next((kind for kind in kinds if kind.reason == reason), RunFailed)

@@ -1,5 +1,6 @@
 """Keeps credentials out of error text, which reaches models, logs and the journal."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -22,6 +23,15 @@ _SHAPES = (
     r"()\b(?:[sr]k[-_]|gh[pousr]_|github_pat_|xox[a-z]-|hf_|AKIA|LTAI|AIza|eyJ)(?=[\w.-]{0,64}[A-Z\d])[\w.-]{8,}",
 )
 _VARIABLE = rf"(?i)(?:{_SURE}|{_UNSURE}|authorization|cookie|_pass)$"
+
+
+def names_a_credential(name: object) -> bool:
+    return isinstance(name, str) and _is_credential(name)
+
+
+@functools.lru_cache(1024)
+def _is_credential(name: str) -> bool:
+    return bool(re.search(rf"(?i)(?:{_SURE}|token|authorization|cookie)$", name[-40:]))
 
 
 def mask(text: str, secrets: Iterable[str] = ()) -> str:

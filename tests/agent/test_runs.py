@@ -99,14 +99,16 @@ def test_row_29_the_blocking_call_works_inside_a_running_loop(serve):
 
 
 @pytest.mark.parametrize("is_async", [False, True])
-def test_a_tool_sees_the_callers_context_and_may_make_a_blocking_call(serve, is_async):
+def test_a_tool_sees_the_callers_context_and_may_make_a_blocking_call_from_a_thread(serve, is_async):
     user, inner = contextvars.ContextVar("user"), Agent(serve(echo).model(), name="inner")
 
     def ask():
         return inner.run(user.get()).output
 
     async def aask():
-        return ask()
+        with pytest.raises(ConfigError, match=r"await agent\.arun"):
+            ask()
+        return await asyncio.to_thread(ask)
 
     user.set("ana")
     server = serve([calls("ask"), "Done."])

@@ -1,6 +1,7 @@
 """Where the journal lives, what it holds, and what happens when it cannot be trusted."""
 
 import contextlib
+import contextvars
 import logging
 import os
 import secrets
@@ -149,7 +150,7 @@ def test_a_run_whose_journal_is_deleted_makes_no_further_write(serve, reopened):
 
     def tidy():
         shutil.rmtree(JOURNAL.parent)
-        return reopened and other.run("Hi.", id="other").output
+        return reopened and contextvars.Context().run(other.run, "Hi.", id="other").output  # not as a child
 
     tools = [tidy, tool(lambda: shipped.append(1), name="ship", effect="write", approve=False)]
     with pytest.raises(JournalError, match="deleted or replaced"):

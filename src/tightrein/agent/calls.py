@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
+from ..gate.effects import ToolEffect
 from ..gate.gate import Gate
 from ..gate.record import Record
-from ..gate.tool_calls import ToolEffect, ask_ahead, call_tool
+from ..gate.tool_calls import ask_ahead, call_tool
 from ..journal.entries import Ended, ToolResult
 from ..messages import Reply
 from ..tools.toolbox import Toolbox

@@ -93,9 +93,11 @@ class Driver:
             finally:
                 frame.close()
                 await gate.settle()
+            if failure and (spent := frame.starved or ("time" if frame.ending and gate.halted == "time" else "")):
+                failure, ended = None, Ended("stopped", spent, "The budget ran out before a check could finish.")
             run = await gate.close(ended)
         except JournalError:
-            if write := gate.last_write:
+            for write in gate.uncommitted:
                 log.error("Run %r may not have recorded that step %s gave: %.500s", claim.id, write.step, write.text)
             raise
         finally:

@@ -10,9 +10,9 @@ from ..events import Event
 from ..gate.budget import Budget
 from ..gate.children import refuse_to_block, run_child
 from ..gate.claims import Claim
+from ..gate.effects import Unusable
 from ..gate.frames import current
 from ..gate.run import Out, Run, load_run
-from ..gate.tool_calls import Unusable
 from ..images import Content, content
 from ..journal.store import Location, open_store
 from ..tools.declare import Tool, tool

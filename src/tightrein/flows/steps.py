@@ -2,7 +2,7 @@
 
 import inspect
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, overload
@@ -11,8 +11,10 @@ import msgspec
 
 from ..agent.runnable import Runnable
 from ..errors import ConfigError, StepFailed, StepRefused
+from ..gate.effects import Action, ToolEffect, Unusable
 from ..gate.frames import Frame, current
-from ..gate.tool_calls import Action, ToolEffect, Unusable, call_tool
+from ..gate.run import Run
+from ..gate.tool_calls import call_tool
 from ..images import Content
 from ..journal.entries import Invocation, ToolResult
 from ..jsontext import to_text
@@ -21,6 +23,7 @@ from ..tools.declare import Tool, declared_within, is_async, tool
 from ..tools.identity import checksum
 from ..tools.parameters import Invalid
 from ..tools.toolbox import bind_values
+from .arguments import essence, is_data, shown
 from .values import Codec, result_codec
 
 P = ParamSpec("P")
@@ -31,28 +34,49 @@ _codecs: weakref.WeakKeyDictionary[Callable[..., Any], Codec] = weakref.WeakKeyD
 
 
 @overload
-async def step(function: Runnable[In, R], input: In, /) -> R: ...
+def step(function: Runnable[In, R], input: In, /) -> Coroutine[Any, Any, R]: ...
 @overload
-async def step(function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+def step(function: Callable[P, Awaitable[R]], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
 @overload
-async def step(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+def step(function: Callable[P, R], /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
 @overload
-async def step(function: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Any: ...
-async def step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """Calls a tool or function through the gate, and returns its result as the journal holds it.
+def step(function: Tool[..., Any], /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]: ...
+def step(function: Any, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+    """Calls a tool or function through the gate, and returns its result as the journal holds it. Await it.
 
     A tool keeps its effect, approval, retries and fallback. An agent or workflow runs as a child, and gives its output.
     Raises `StepFailed` if the call raised, and `StepRefused` if it raised `ToolError` or a person rejected it.
     """
-    frame = frame_for("step()")
-    if isinstance(function, Runnable):
-        return (await function.arun(*args, **kwargs)).output
-    if not callable(function):
+    if not (callable(function) or isinstance(function, Runnable)):
         if inspect.iscoroutine(function):
             function.close()
         raise ConfigError(
-            f"step() takes a function and then its arguments, as in step(fetch, url), not {function!r:.80}."
+            "step() takes a function and then its arguments, as in step(fetch, url), "
+            f"but was given a {type(function).__name__}, as by step(fetch(url))."
         )
+    return noting(_step, f"step({getattr(function, 'name', None) or _name(function)})", function, args, kwargs)
+
+
+def noting(begin: Callable[..., Coroutine[Any, Any, R]], what: str, *args: Any) -> Coroutine[Any, Any, R]:
+    """A coroutine that the workflow must await, since a forgotten one would silently do nothing."""
+    frame = current.get()
+    if frame is None or (unawaited := frame.unawaited) is None:
+        return begin(*args)
+
+    async def begun() -> R:
+        unawaited.pop(token, None)
+        return await begin(*args)
+
+    unawaited[token := object()] = (work := begun()), what
+    return work
+
+
+async def _step(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    frame = frame_for("step()")
+    if isinstance(function, Runnable):
+        return (await function.arun(*args, **kwargs)).output
+    if isinstance(getattr(function, "__self__", None), Runnable):
+        raise ConfigError(f"step() takes the agent or workflow itself, not its .{_name(function)}: step(agent, input).")
     declared = function if isinstance(function, Tool) else tool(function) if declared_within(function) else None
     name = declared.name if declared else _name(function)
     codec = _codec(function, name)
@@ -60,6 +84,7 @@ async def step(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     effect = (
         _of_tool(declared, args, kwargs, present) if declared else _of_function(function, name, args, kwargs, present)
     )
+    effect.read_back = codec.load
     result = await frame.take(effect.call, lambda key, call: call_tool(frame.gate, key, replace(effect, call=call)))
     return value_of(result, name, codec)
 
@@ -85,22 +110,25 @@ def value_of(result: ToolResult, name: str, codec: Codec) -> Any:
 def _of_tool(
     declared: Tool[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], present: Callable[[Any], Content]
 ) -> ToolEffect:
-    hidden = {*declared.parameters.hidden, *declared.fixed}
-    signature = inspect.signature(declared.function).parameters
-    names = [name for name in declared.parameters.spec.parameters.get("properties", ()) if name not in hidden]
+    parameters, hidden = declared.parameters, {*declared.parameters.hidden, *declared.fixed}
+    names = [name for name in parameters.spec.parameters.get("properties", ()) if name not in hidden]
     if len(args) > len(names) or kwargs.keys() & names[: len(args)]:
         raise ConfigError(f"step({declared.name}, ...) has too many arguments. It takes: {', '.join(names) or 'none'}.")
     given = dict(zip(names, args, strict=False)) | kwargs
-    arguments = to_text(given)
+    objects = {key: value for key, value in given.items() if key in parameters.untyped and not is_data(value)}
+    for key, value in given.items():
+        if isinstance(value, Iterator) and key not in objects:  # validation may read it twice
+            given[key] = list(value)
     try:
-        values = declared.parameters.validate(arguments)
-        # JSON would turn a date into a string, with no annotation to turn it back.
-        values |= {
-            k: v for k, v in given.items() if k in signature and signature[k].annotation is inspect.Parameter.empty
-        }
-        effect = bind_values(declared, values, arguments, present)
+        # JSON is the second way, since it would spoil bytes and secrets.
+        values = parameters.accept(given) or parameters.validate(to_text(given | shown(objects)))
+        effect = bind_values(declared, values | shown(objects), to_text(dict.fromkeys(given, 1)), present, objects)
     except Invalid as error:
         raise StepRefused(f"{declared.name}: {error}") from None
+    if objects:
+        identity = checksum(effect.call.identity, essence(objects))
+        # Two objects that look alike here may give different results.
+        effect.call, effect.cache = msgspec.structs.replace(effect.call, identity=identity), None
     # An explicit step is never merged with another, and its result is JSON where a model's is text.
     effect.repeat, effect.keep = True, None
     effect.cache = effect.cache and effect.cache._replace(code=f"{effect.cache.code} step")
@@ -116,8 +144,8 @@ def _of_function(
 ) -> ToolEffect:
     """Its arguments reach it as they are, so they need not be JSON."""
     fixed = (function.args, function.keywords) if isinstance(function, partial) else ()
-    shown = {str(position): value for position, value in enumerate(args, 1)} | kwargs
-    call = Invocation(name, _shown(shown), checksum(name, [fixed, shown]), "plain", 0)
+    given = {str(position): value for position, value in enumerate(args, 1)} | kwargs
+    call = Invocation(name, shown(given), checksum(name, essence([fixed, given])), "plain", 0)
 
     async def awaited(value: Awaitable[Any]) -> Content:
         return present(await value)
@@ -129,26 +157,11 @@ def _of_function(
     return ToolEffect(call, Action(run, is_async(function)), 60.0, False, None, None, True, None)
 
 
-def _shown(arguments: dict[str, Any]) -> dict[str, Any]:
-    """For a person to read. An object such as a client is named, not laid open: it may hold a key, or be used up."""
-
-    def named(value: Any) -> Any:
-        return value.model_dump() if hasattr(value, "model_dump") else f"<{type(value).__name__}>"
-
-    shown = {}
-    for key, value in arguments.items():
-        try:
-            text = msgspec.json.encode(value, enc_hook=named)
-            shown[key] = msgspec.json.decode(text) if len(text) <= 2_000 else f"{text[:2_000].decode(errors='ignore')}…"
-        except (TypeError, ValueError, RecursionError):
-            shown[key] = f"<{type(value).__name__}>"
-    return shown
-
-
 def _present(codec: Codec, check: Callable[[Any], object] | None, value: object) -> Content:
     if inspect.isgenerator(value):
         value = list(value)
     try:
+        value = value.output if isinstance(value, Run) else value
         checked = check(value) if check else None
         return Content(codec.dump(value if checked is None else checked))
     except Exception as error:

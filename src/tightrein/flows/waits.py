@@ -2,16 +2,18 @@
 
 import asyncio
 import time
+from collections.abc import Coroutine
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from msgspec.structs import replace
 
 from ..durations import Duration, seconds
+from ..gate.frames import refuse_if_barred
 from ..journal.entries import Asked, Invocation, ToolResult
 from ..jsontext import to_text
 from ..tools.identity import checksum
-from .steps import frame_for
+from .steps import frame_for, noting
 from .values import codec
 
 if TYPE_CHECKING:
@@ -23,17 +25,27 @@ _LONGEST_IN_PROCESS = 5.0  # seconds
 
 
 @overload
-async def ask(question: str) -> str: ...
+def ask(question: str) -> Coroutine[Any, Any, str]: ...
 @overload
-async def ask(question: str, output: "TypeForm[T]") -> T: ...
-async def ask(question: str, output: Any = str) -> Any:
-    """Parks the run until a person answers: `pending.answer(value)`, or `tightrein answer`."""
+def ask(question: str, output: "TypeForm[T]") -> Coroutine[Any, Any, T]: ...
+def ask(question: str, output: Any = str) -> Coroutine[Any, Any, Any]:
+    """Parks the run until a person answers: `pending.answer(value)`, or `tightrein answer`. Await it."""
+    return noting(_ask, "ask()", question, output)
+
+
+def sleep(until: Duration | datetime) -> Coroutine[Any, Any, None]:
+    """Waits for a time such as "3d", or until a moment. Beyond 5 s the run parks, until it is resumed when due."""
+    return noting(_sleep, "sleep()", until)
+
+
+async def _ask(question: str, output: Any) -> Any:
     frame, typed, question, note = frame_for("ask()"), codec(output, "The output of ask()"), to_text(question), ""
     gate = frame.gate
 
     async def work(key: str, call: Invocation) -> ToolResult | None:
         gate.check()
         if (state := gate.record.calls.get(key)) is None:
+            refuse_if_barred(gate)
             gate.append(Asked(key, 0, call, note))
         elif decided := state.decided.get(0):
             gate.append(ToolResult(key, decided.text))
@@ -47,8 +59,7 @@ async def ask(question: str, output: Any = str) -> Any:
             note = f"The last answer was refused: {error}"
 
 
-async def sleep(until: Duration | datetime) -> None:
-    """Waits for a time such as "3d", or until a moment. Beyond 5 s the run parks, until it is resumed when due."""
+async def _sleep(until: Duration | datetime) -> None:
     frame = frame_for("sleep()")
     gate = frame.gate
     due = (

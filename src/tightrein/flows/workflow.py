@@ -1,5 +1,6 @@
 """`@workflow`: a plain async function whose steps are journaled."""
 
+import asyncio
 import contextlib
 import inspect
 from collections.abc import Awaitable, Callable, Iterator
@@ -9,13 +10,14 @@ from typing import Any, Concatenate, Protocol, TypeVar, overload
 from ..agent.driver import Driver
 from ..agent.runnable import Runnable
 from ..errors import Block, ConfigError, HandOff, NoOutput, RunFailed, StepFailed
-from ..gate.attempt import Attempt
+from ..gate.attempt import Attempt, Finish
 from ..gate.budget import Budget
 from ..gate.call import Call
 from ..gate.frames import Frame, Parked, Starved, current, diverged
 from ..gate.gate import Gate, Halt
+from ..gate.places import tracking
 from ..gate.run import Run
-from ..gate.tool_calls import call_for
+from ..gate.tries import call_for
 from ..images import Content
 from ..journal.entries import Asked, Ended, Reopened
 from ..journal.store import Location
@@ -98,16 +100,7 @@ class Workflow(Runnable[In, Out]):
     async def _work(self, gate: Gate, turns: list[Run[Any]], feed: object) -> Ended:
         input, more = self._input.load(gate.record.started.input), [call_for(gate, "") for _ in self._parameters[1:]]
         current.set(frame := Frame(gate, "", f"the workflow {self.name!r}", reentrant=True))
-        body = Attempt(lambda: self.function(input, *more), True)
-        frame.unwind = body.abandon
-        try:
-            value, error = await gate.within(None, body.wait())
-        except Halt as halt:
-            frame.end(halt)
-            await body.finish_within(_UNWIND_SECONDS)
-        finally:
-            frame.close()
-        await gate.settle()
+        value, error = await _run_body(frame, lambda: self.function(input, *more))
         if ending := frame.ending:
             if isinstance(ending, Parked):
                 return Ended("waiting")
@@ -115,7 +108,12 @@ class Workflow(Runnable[In, Out]):
                 return Ended("stopped", ending.reason)
             raise ending
         if frame.starved:
-            return Ended("stopped", frame.starved, to_text(value) if value is not None else "")
+            return Ended("stopped", frame.starved, "" if value is None else _text(value))
+        if isinstance(value, Run):  # it ends as that child did
+            try:
+                value = value.output
+            except NoOutput as unfinished:
+                error = unfinished
         if error is not None:
             return _ended_by(gate, error)
         if (left := frame.left_waiting()) and left.call:
@@ -124,8 +122,40 @@ class Workflow(Runnable[In, Out]):
             output = self._output.dump(value)
         except ValueError as misfit:
             raise RunFailed(f"What {self.name} returned does not fit its annotation: {misfit}") from None
-        text = to_text(value if isinstance(value, str) else getattr(value, "text", None) or output)
-        return Ended("done", text=text, output=output)
+        return Ended("done", text=_text(value, output), output=output)
+
+
+async def _run_body(frame: Frame, function: Callable[[], Awaitable[object]]) -> Finish:
+    """Returns once the body, its tasks and its steps have all ended."""
+    gate, finish = frame.gate, Finish()
+    frame.tasks, frame.unawaited = set(), {}
+    with tracking(gate.loop):
+        body = Attempt(function, True)
+        frame.unwind = body.abandon
+        try:
+            finish = await gate.within(None, body.wait())
+        except Halt as halt:
+            frame.end(halt)
+            await body.finish_within(_UNWIND_SECONDS)
+        finally:
+            frame.close()
+        if frame.tasks:
+            await asyncio.wait(frame.tasks, timeout=_UNWIND_SECONDS)
+        await gate.settle()
+    unstarted = [each for each in frame.unawaited.values() if inspect.getcoroutinestate(each[0]) == "CORO_CREATED"]
+    for work, _ in unstarted:
+        work.close()
+    if unstarted and (finish.error is None or "coroutine" in str(finish.error)):
+        return Finish(error=ConfigError(f"In {frame.owner}, {unstarted[0][1]} never ran. Put `await` before it."))
+    return finish
+
+
+def _text(value: object, json: str = "") -> str:
+    """A value's own `.text` if it has one, or else its JSON."""
+    text = value if isinstance(value, str) else getattr(value, "text", None)
+    if isinstance(text, str) and (text or text is value):
+        return to_text(text)
+    return json or to_text(value, lambda each: each.text if isinstance(each, Run) else None)
 
 
 def _ended_by(gate: Gate, error: BaseException) -> Ended:
@@ -181,9 +211,14 @@ def this_call() -> Call[Any]:
 
 
 class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[In, ...], Awaitable[Run[Out]]], /) -> Workflow[In, Out]: ...
+    @overload
     def __call__(self, function: Callable[Concatenate[In, ...], Awaitable[Out]], /) -> Workflow[In, Out]: ...
 
 
+@overload
+def workflow(function: Callable[Concatenate[In, ...], Awaitable[Run[Out]]], /) -> Workflow[In, Out]: ...
 @overload
 def workflow(function: Callable[Concatenate[In, ...], Awaitable[Out]], /) -> Workflow[In, Out]: ...
 @overload

@@ -22,7 +22,7 @@ class Attempt:
         self.stoppable = is_async
         self._future: asyncio.Task[Finish] | concurrent.futures.Future[Finish]
         if is_async:
-            self._future = loop.create_task(_in_task(function))
+            self._future = loop.create_task(_in_task(function), context=contextvars.copy_context())
         else:
             self._future = concurrent.futures.Future()
             self._future.set_running_or_notify_cancel()

@@ -81,17 +81,14 @@ async def _last_write(gate: Gate) -> float:
     store, gate = gate.store, gate.line[-1]
     if (row := gate.row).session and gate not in _session_wrote:
         turns = await store.commits.submit(lambda db: [store.tree(db, t) for t in store.turns_before(db, row)])
-        _session_wrote[gate] = max((_wrote(each) for tree in turns for each in fold(store, tree).family()), default=0)
-    return max(*map(_wrote, gate.record.family()), _session_wrote.get(gate, 0))
+        _session_wrote[gate] = max((_wrote(fold(store, tree)) for tree in turns), default=0)
+    return max(_wrote(gate.record), _session_wrote.get(gate, 0))
 
 
 def _wrote(record: Record) -> float:
-    writes = (
-        state
-        for state in record.calls.values()
-        if state.intents and state.intents[-1].call.effect not in ("read", "child")
-    )
-    return max((end.at if (end := state.result or record.ended) else math.inf for state in writes), default=0)
+    if not record.writes.unfinished:
+        return record.writes.finished_at
+    return max(record.writes.finished_at, record.ended.at) if record.ended else math.inf
 
 
 def _limit() -> float:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
 
-from ..errors import ConfigError, RunFailed, SessionBusy, failure_for
+from ..errors import ConfigError, Diverged, ProviderError, RunFailed, SessionBusy
 from ..journal.entries import Invocation, ToolIntent, ToolResult
 from ..journal.store import Store
 from ..jsontext import to_text
@@ -51,7 +51,8 @@ async def run_child(
         result = ToolResult(key, run.text[:200], "failed" if run.status == "failed" else "ok")
         if run._record.starved:
             # Not recorded, so that a resume with more budget takes the child up again.
-            frame.starved, gate.bound_by = run.reason or "cost", run._record.starved
+            if not (frame.starved and gate.bound_by in run._record.starved.line):  # the highest budget counts
+                frame.starved, gate.bound_by = run.reason or "cost", run._record.starved
             if as_tool:
                 raise Starved(frame.starved)
         else:
@@ -62,7 +63,7 @@ async def run_child(
     key = (await frame.take(call, work)).step
     run: Run[Any] = Run(gate.store, *gate.record.children[key])
     if run.status == "failed":
-        failure = failure_for(run.reason)(run.text)
+        failure = _failure_for(run.reason)(run.text)
         failure.run, failure.reason = run, run.reason or ""
         raise failure
     return run
@@ -71,7 +72,10 @@ async def run_child(
 def refuse_to_block(frame: Frame) -> None:
     """A child runs on its parent's event loop, which a blocking call from that loop would hold up for ever."""
     if asyncio._get_running_loop() is frame.gate.loop:
-        raise ConfigError(f"{frame.owner} is async, so a run inside it must be awaited: use `await agent.arun(...)`.")
+        raise ConfigError(
+            f"A blocking call in {frame.owner}, which is async, would hold up the run that it is part of. "
+            "Use `await agent.arun(...)`, or `await asyncio.to_thread(...)` for code that must block."
+        )
 
 
 def _refuse_mistakes(frame: Frame, claim: Claim) -> None:
@@ -82,3 +86,8 @@ def _refuse_mistakes(frame: Frame, claim: Claim) -> None:
         raise ConfigError(f"{name!r} runs inside {gate.row.id!r}, so it has that run's scope. Leave scope= out.")
     if claim.session and any(each.row.session == claim.session for each in gate.line):
         raise ConfigError(f"{name!r} would wait for ever for the turn that it is part of. Give it another session.")
+
+
+def _failure_for(reason: str | None) -> type[RunFailed]:
+    kinds: tuple[type[RunFailed], ...] = (Diverged, ProviderError, *ProviderError.__subclasses__())
+    return next((kind for kind in kinds if kind.reason == reason), RunFailed)

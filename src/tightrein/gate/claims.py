@@ -57,18 +57,21 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
         has_deps = claim.deps is not None
         started = Started(claim.input, secrets.token_hex(8), has_deps, claim.target, budget, (*images,), step)
 
-        def create(db: Connection) -> tuple[Row, Lease | None]:
+        def create(db: Connection) -> tuple[Row, Lease | None] | None:
+            if _is_gone(store, parent, db):
+                return None
             row, lease = store.create(
                 db, claim.scope, claim.id, claim.agent, claim.session, started, parent.row.key if parent else None
             )
             store.keep_images(db, images if lease else {})
             return row, lease
 
-        row, lease = await store.commits.submit(create)
-        if lease:
-            return Gate(store, row, lease, Record([started]), claim.deps, parent), None
+        if (made := await store.commits.submit(create)) and made[1]:
+            return Gate(store, made[0], made[1], Record([started]), claim.deps, parent), None
     waited = False
     while True:
+        if parent:
+            parent.check()
         try:
             run = await load_run(store, claim.scope, claim.id)
         except RunNotFound:
@@ -85,7 +88,7 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             return run
         if run._record.started.deps and claim.deps is None:
             raise ConfigError(f"Run {run.id!r} was started with deps=, which are not recorded. Pass them again.")
-        if taken := await store.commits.submit(partial(_take, store, seen)):
+        if taken := await store.commits.submit(partial(_take, store, seen, parent)):
             row, lease, tree = taken
             return Gate(store, row, lease, fold(store, tree), claim.deps, parent), seen
 
@@ -99,8 +102,16 @@ def _goes_on(run: Run[Any], claim: Claim, waited: bool) -> bool:
     return run.status in ("queued", "running", "waiting")
 
 
-def _take(store: Store, seen: Row, db: Connection) -> tuple[Row, Lease, Tree] | None:
-    taken = store.take(db, seen)
+def _is_gone(store: Store, parent: Gate | None, db: Connection) -> bool:
+    """Whether the parent was cancelled or taken over. That reached only the children that were at work by then."""
+    if parent is None:
+        return False
+    store.leases.notice(db, [parent.lease])
+    return parent.lease.lost or parent.lease.cancelled
+
+
+def _take(store: Store, seen: Row, parent: Gate | None, db: Connection) -> tuple[Row, Lease, Tree] | None:
+    taken = None if _is_gone(store, parent, db) else store.take(db, seen)
     return taken and (*taken, store.tree(db, taken[0]))
 
 

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -52,10 +53,11 @@ class Gate:
         self.flights: Flights = parent.flights if parent else Flights()
         self.turnstiles: dict[str, asyncio.Lock] = parent.turnstiles if parent else {}  # for writes, by identity
         self.is_workflow = False
+        self.in_workflow = False  # itself or one above it
         self.wraps_up = False  # whether a last call must be left room for
         self.bound_by: Gate | None = None  # whose budget last lowered a call's cap
         self.limits = Limits(Budget())
-        self.last_write: Decided | None = None  # its result, in case the journal no longer takes this owner's entries
+        self.uncommitted: list[Decided] = []  # what writes gave, in case the journal no longer takes our entries
         self.on_commit: Callable[[Gate, Entry], None] | None = None
         self._halt = ""
         self._deadline = float("inf")
@@ -66,11 +68,13 @@ class Gate:
         if parent:
             parent.record.adopt(row, record)
             parent._children.add(self)
+            store.leases.idle.add(parent.lease)
         lease.on_change = self._lease_changed
 
     def open(self, budget: Budget, *, is_workflow: bool) -> None:
         """Starts the run's clock."""
         self.is_workflow = is_workflow
+        self.in_workflow = is_workflow or bool(self.parent and self.parent.in_workflow)
         self.append(Opened(budget.cost, budget.tokens, budget.steps, budget.seconds))
         self.limits = Limits(budget, self.record.had_defaults, is_root=not self.parent, is_workflow=is_workflow)
         self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
@@ -88,13 +92,16 @@ class Gate:
 
     async def commit(self, *, synced: bool) -> None:
         """Waits until all that was appended is in the journal."""
+        last = self.uncommitted[-1] if self.uncommitted else None
         await self.store.commits.submit(synced=synced)
         if self.lease.failure:
             raise self.lease.failure
+        if last and not self.lease.lost and last in self.uncommitted:
+            del self.uncommitted[: self.uncommitted.index(last) + 1]
 
     def commit_here(self) -> bool:
         """`commit`, not synced and at once, if no other run could share it. False if it is still to be done."""
-        return self.store.leases.count <= len(self.line) and self.store.commits.commit_here(self.lease)
+        return self.store.leases.count <= 1 and self.store.commits.commit_here(self.lease)
 
     @property
     def halted(self) -> str:
@@ -148,7 +155,7 @@ class Gate:
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> "asyncio.Task[T]":
         """Starts work that the run will not end before."""
-        task = self.loop.create_task(work)
+        task = self.loop.create_task(work, context=copy_context())
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task
@@ -179,13 +186,25 @@ class Gate:
         store, lease = self.store, self.lease
         if self.parent:
             self.parent._children.discard(self)
+            if not self.parent._children:
+                store.leases.idle.discard(self.parent.lease)
             self.record.starved = self.starved_by(ended.reason) if ended.status == "stopped" else None
-        kept = await store.commits.submit(lambda db: not lease.failure and store.release(db, lease, ended), synced=True)
+        # Nothing will come back for a child that still waits, and it would hold up its session.
+        children = self.record.children.values() if ended.status in ("done", "handed_off") else ()
+        left = [row for row, _ in children if row.status == "waiting"]
+
+        def release(db: Connection) -> bool:
+            kept = not lease.failure and store.release(db, lease, ended)
+            for row in left if kept else ():
+                store.cancel(db, row.scope, row.id)
+            for decided in self.uncommitted if lease.lost else ():
+                store.finish_late(db, lease.key, decided)
+            return kept and not left
+
+        current = await store.commits.submit(release, synced=True)
         if lease.failure:
             raise lease.failure
-        if lease.lost and (decided := self.last_write):
-            await store.commits.submit(lambda db: store.finish_late(db, lease.key, decided), synced=True)
-        return self.preview(ended) if kept else await load_run(store, self.row.scope, self.row.id)
+        return self.preview(ended) if current else await load_run(store, self.row.scope, self.row.id)
 
     def _lease_changed(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed

@@ -1,7 +1,6 @@
 """What a run's entries add up to. A live run and a reader of the journal fold them the same way."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from ..journal.entries import (
@@ -9,9 +8,9 @@ from ..journal.entries import (
     Compacted,
     Condensed,
     Decided,
+    Dropped,
     Ended,
     Entry,
-    Invocation,
     Masked,
     ModelIntent,
     ModelResult,
@@ -31,40 +30,13 @@ from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from ..money import Money, Usage
 from .budget import Budget
+from .states import CHANGES as CHANGES
+from .states import CallState as CallState
+from .states import Request as Request
+from .states import Writes
 
 if TYPE_CHECKING:
     from .gate import Gate
-
-_RAN = ("ok", "failed")
-
-
-@dataclass(slots=True)
-class Request:
-    """One attempt at a model call."""
-
-    intent: ModelIntent
-    result: ModelResult | None = None
-
-    @property
-    def charge(self) -> ModelIntent | ModelResult:
-        return self.result or self.intent
-
-
-@dataclass(slots=True, eq=False)
-class CallState:
-    """All that the journal knows of one tool call."""
-
-    step: str
-    call: Invocation | None = None
-    intents: list[ToolIntent] = field(default_factory=list)
-    asked: dict[int, Asked] = field(default_factory=dict)  # by the number of tries before it
-    decided: dict[int, Decided] = field(default_factory=dict)
-    result: ToolResult | None = None
-
-    @property
-    def undecided(self) -> Asked | None:
-        tries = len(self.intents)
-        return None if self.result or tries in self.decided else self.asked.get(tries)
 
 
 class Record:
@@ -81,8 +53,8 @@ class Record:
         self.calls: dict[str, CallState] = {}
         self.under: dict[str, list[CallState]] = {}  # by the prefix of their keys
         self.children: dict[str, tuple[Row, Record]] = {}  # by step
-        self.writes: dict[str, dict[tuple[str, str], CallState]] = {}  # by identity, then by run and step
-        self.last_written: dict[str, tuple[float, str]] = {}  # by tool, the identity that last ran
+        self.writes = Writes()
+        self.dropped: set[str] = set()  # steps
         self.told: dict[str, Told] = {}
         self.masked: list[Masked] = []
         self.compacted: Compacted | None = None
@@ -115,13 +87,13 @@ class Record:
             state = self._state(entry.step)
             state.call, self.last_begun = entry.call, entry.step
             state.intents.append(entry)
-            self._note_write(state, entry.at)
+            self._note_write(state)
         elif isinstance(entry, ToolResult):
             self._close(entry)
         elif isinstance(entry, Asked):
             state = self._state(entry.step)
             state.call, state.asked[entry.tries] = entry.call, entry
-            self._note_write(state, entry.at)
+            self._note_write(state)
         elif isinstance(entry, Told):
             self.told[entry.step] = entry
         elif isinstance(entry, Masked):
@@ -134,20 +106,14 @@ class Record:
         elif isinstance(entry, Waited):
             self._clock = entry.at
         elif isinstance(entry, Ended):
-            if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
-                self.seconds += max(entry.at - self._clock, 0)
-            self.ended = entry
-            self.last_reason = self.last_reason if entry.status == "cancelled" else entry.reason
-            if entry.status == "stopped":
-                self.stops.add(self._turn)
+            self._end(entry)
         elif isinstance(entry, Started):
             self.started = entry
             self.images |= dict.fromkeys(entry.images)
         elif isinstance(entry, Reopened):
-            state, tries = self._state(entry.step), len(self._state(entry.step).intents)
-            if tries and state.result and state.result.outcome == "error":  # nothing happened
-                state.decided[tries] = Decided(entry.step, tries, "retried")
-            state.result = None
+            self._reopen(self._state(entry.step))
+        elif isinstance(entry, Dropped):
+            self.dropped.add(entry.step)
         elif isinstance(entry, Compacted):
             self.compacted = entry
         elif isinstance(entry, Restarted):
@@ -185,7 +151,7 @@ class Record:
                 )
         for record in child.family():
             for state in record.calls.values():
-                record._note_write(state, state.result.at if state.result else 0)
+                record._note_write(state)
 
     def family(self) -> Iterator["Record"]:
         """This record and all below it."""
@@ -200,12 +166,16 @@ class Record:
         """Whether the call, or one inside it, has had an effect or was put to a person as one."""
         if child := self.children.get(state.step):
             return any(map(child[1].may_have_written, child[1].under.get("", ())))
-        if state.call and state.call.effect in ("write", "plain", "idempotent"):
-            decided = state.decided.get(len(state.intents))
-            outcome = state.result.outcome if state.result else decided and decided.verdict
-            if outcome not in ("error", "rejected", "cancelled"):
-                return True
-        return any(map(self.may_have_written, self.under.get(f"{state.step}/", ())))
+        return state.may_have_written or any(map(self.may_have_written, self.under.get(f"{state.step}/", ())))
+
+    def leaves_open(self, state: CallState) -> bool:
+        """Whether the call, or one inside it, is a write that waits for a person or whose outcome is not known."""
+        if state.result or state.step in self.dropped:
+            return False
+        if child := self.children.get(state.step):
+            return child[0].status != "cancelled" and any(map(child[1].leaves_open, child[1].under.get("", ())))
+        asked = state.may_have_written and bool(state.asked or (state.call and state.call.effect == "write"))
+        return asked or any(map(self.leaves_open, self.under.get(f"{state.step}/", ())))
 
     def answer(self, step: str) -> Request | None:
         """The attempt that brought this step's reply."""
@@ -227,17 +197,25 @@ class Record:
             self.under.setdefault(step[: step.rfind("/") + 1], []).append(state)
         return state
 
-    def _note_write(self, state: CallState, at: float) -> None:
-        if not state.call or state.call.effect != "write":
-            return
-        tool, identity, ran = state.call.tool, state.call.identity, state.result and state.result.outcome in _RAN
-        record: Record | None = self
-        while record:
-            alike = record.writes.setdefault(identity, {})
-            alike[self.started.nonce, state.step] = state
-            if ran and at >= record.last_written.get(tool, (0, ""))[0]:
-                record.last_written[tool] = at, identity
-            record = record.parent
+    def _note_write(self, state: CallState) -> None:
+        if state.call and state.call.effect in CHANGES:
+            record: Record | None = self
+            while record:
+                record.writes.note((self.started.nonce, state.step), state.call, state)
+                record = record.parent
+
+    def _reopen(self, state: CallState) -> None:
+        if (tries := len(state.intents)) and state.result and state.result.outcome == "error":  # nothing happened
+            state.decided[tries] = Decided(state.step, tries, "retried")
+        state.result = None
+
+    def _end(self, entry: Ended) -> None:
+        if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
+            self.seconds += max(entry.at - self._clock, 0)
+        self.ended = entry
+        self.last_reason = self.last_reason if entry.status == "cancelled" else entry.reason
+        if entry.status == "stopped":
+            self.stops.add(self._turn)
 
     def _count(self, tokens: int, spent: Iterable[tuple[str, int]]) -> None:
         record: Record | None = self
@@ -264,12 +242,12 @@ class Record:
 
     def _close(self, result: ToolResult) -> None:
         state = self._state(result.step)
-        state.result, state.call = result, result.cached or state.call
+        state.result, state.call = result, result.cached or result.refused or state.call
         for picture in result.images:
             self.images.setdefault(picture)
         if state.call and not result.repeat_of and result.outcome in ("ok", "failed", "rejected"):
             self.last_like[state.call.identity] = state
-            self._note_write(state, result.at)
+        self._note_write(state)
 
 
 def fold(store: Store, tree: Tree) -> Record:

@@ -1,72 +1,29 @@
 """A tool call's way through the gate: answered from the journal, parked for a person, or recorded and then done."""
 
 import asyncio
-import contextlib
-import hashlib
 import logging
 import math
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
 
-from ..errors import JournalError, ToolError
+from ..errors import ToolError
 from ..images import Content
-from ..journal.entries import Asked, Decided, Ending, Invocation, Outcome, Saved, ToolIntent, ToolResult, Verdict
+from ..journal.entries import Asked, Invocation, Saved, ToolIntent, ToolResult
 from ..jsontext import to_text
 from ..masking import describe
 from . import pictures
-from .attempt import Attempt, Finish
+from .attempt import Finish
 from .cache import Lookup, look_up
-from .call import Call
-from .frames import Frame, Parked, Starved, current, diverged
-from .gate import Gate, Halt
-from .record import CallState
+from .effects import SAFE_TO_RERUN, Action, ToolEffect, Unusable, words
+from .frames import Frame, Parked, Starved, current, diverged, refuse_if_barred
+from .gate import Gate
 from .retries import backoff, is_transient
+from .states import CallState
+from .tries import Overdue, call_for, close_call, overdue, try_once
 
-_SAFE_TO_RERUN = ("read", "idempotent")
 _TRIES = 3
 _CRASHED = "The process ended while it ran, or is stalled and may still carry it out. Check before you retry."
 
 log = logging.getLogger("tightrein")
-# Calls that timed out and are still running, by idempotency key. While one lives, it is not begun again.
-_overdue: dict[str, Attempt] = {}
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_overdue.clear)  # their threads stay behind, so they would never end
-
-
-class Unusable(Exception):
-    """The tool ran, but its result failed its check."""
-
-
-class Action(NamedTuple):
-    """One of a tool's functions, with its arguments bound."""
-
-    function: Callable[[Call], Any]
-    is_async: bool
-
-
-class Caching(NamedTuple):
-    code: str  # a hash
-    seconds: float
-    needs_scope: bool
-
-
-@dataclass(slots=True)
-class ToolEffect:
-    """A validated call. `run` and `fallback` give the result as `Content`."""
-
-    call: Invocation
-    run: Action
-    timeout: float
-    approve: bool | Action
-    require: Action | None
-    fallback: Action | None
-    repeat: bool
-    ends: Ending | None
-    cache: Caching | None = None
-    keep: Callable[[str], str] | None = None  # from a result's text to `ToolResult.kept`
 
 
 async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResult | None:
@@ -84,10 +41,12 @@ async def call_tool(gate: Gate, step: str, effect: ToolEffect | str) -> ToolResu
 
 
 async def _call(gate: Gate, step: str, state: CallState | None, effect: ToolEffect | str) -> ToolResult | None:
-    if state and state.call:
+    if not isinstance(effect, str) and effect.call.effect != "read":
+        refuse_if_barred(gate)
+    if state and state.call and (state.intents or state.asked):
         return await _take_up(gate, state, state.call, effect)
     if isinstance(effect, str):
-        return _close(gate, step, effect, "error")
+        return close_call(gate, step, effect, "error")
     if earlier := _repeat_of(gate, effect):
         log.warning("%s was asked for again and not run. Declare it with repeat=True to allow that.", effect.call.tool)
         own = gate.record.calls.get(earlier.step)
@@ -96,7 +55,8 @@ async def _call(gate: Gate, step: str, state: CallState | None, effect: ToolEffe
         gate.append(result)
         return result
     if refusal := await _refusal(gate, step, effect):
-        return _close(gate, step, refusal, "error")
+        gate.append(result := ToolResult(step, refusal, "error", refused=effect.call if effect.read_back else None))
+        return result
     return None if await _ask(gate, step, effect) else await _obtain(gate, step, effect)
 
 
@@ -113,23 +73,39 @@ async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolE
     step, tries = state.step, len(state.intents)
     decided = state.decided.get(tries)
     if decided and decided.verdict == "rejected":
-        return _close(gate, step, f"A person rejected this call, so it was not run. {decided.text}".strip(), "rejected")
+        return close_call(
+            gate, step, f"A person rejected this call, so it was not run. {decided.text}".strip(), "rejected"
+        )
     if decided and decided.verdict in ("resolved", "refused"):
         if decided.verdict == "resolved" and not isinstance(effect, str):
-            return _succeed(gate, step, Content(decided.text), effect)
-        return _close(gate, step, decided.text, "ok" if decided.verdict == "resolved" else "error")
+            return _resolve(gate, state, decided.text, effect)
+        return close_call(gate, step, decided.text, "ok" if decided.verdict == "resolved" else "error")
     if isinstance(effect, str) or effect.call.identity != call.identity:
         now = effect if isinstance(effect, str) else f"It now validates as {to_text(effect.call.arguments)}."
         raise diverged(gate, call, now)
-    rerun = tries and call.effect in _SAFE_TO_RERUN and effect.call.effect in _SAFE_TO_RERUN
+    rerun = tries and call.effect in SAFE_TO_RERUN and effect.call.effect in SAFE_TO_RERUN
     if not decided and not rerun:
         if tries not in state.asked:
             gate.append(Asked(step, tries, call, _CRASHED))
         return None
     # Days may have passed since the approval was asked for.
     if not tries and (refusal := await _refusal(gate, step, effect)):
-        return _close(gate, step, refusal, "error")
+        return close_call(gate, step, refusal, "error")
     return await _obtain(gate, step, effect)
+
+
+def _resolve(gate: Gate, state: CallState, text: str, effect: ToolEffect) -> ToolResult | None:
+    """Takes a person's word for the result, or asks again if a step could not return it."""
+    try:
+        if effect.read_back:
+            effect.read_back(text)
+    except ValueError as misfit:
+        # A try takes one decision, so another is recorded, though it is not made.
+        gate.append(ToolIntent(state.step, effect.call))
+        note = f"It was resolved with a result that does not fit its annotation, so resolve it again. {misfit}"
+        gate.append(Asked(state.step, len(state.intents), effect.call, note[:1_000]))
+        return None
+    return _succeed(gate, state.step, Content(text), effect)
 
 
 def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
@@ -142,7 +118,7 @@ def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
     if earlier.result.outcome == "rejected":
         return earlier.result
     if call.effect == "write":
-        return earlier.result if gate.line[-1].record.last_written[call.tool][1] == call.identity else None
+        return earlier.result if gate.line[-1].record.writes.last[call.tool][1] == call.identity else None
     return earlier.result if call.effect == "plain" and record.last_begun == earlier.step else None
 
 
@@ -150,7 +126,7 @@ def _like(gate: Gate, call: Invocation) -> CallState | None:
     """The last identical call that ran or was rejected. A write may be anywhere under the root, and may wait."""
     if call.effect != "write":
         return gate.record.last_like.get(call.identity)
-    alike = gate.line[-1].record.writes.get(call.identity, {}).values()
+    alike = gate.line[-1].record.writes.alike.get(call.identity, {}).values()
     counted = (each for each in alike if not each.result or each.result.outcome in ("ok", "failed", "rejected"))
     return max(counted, key=lambda each: each.result.at if each.result else math.inf, default=None)
 
@@ -160,7 +136,7 @@ async def _refusal(gate: Gate, step: str, effect: ToolEffect) -> str:
         return ""
     verdict, error = await _consult(gate, step, effect, effect.require)
     if error is not None:
-        return _words(error)
+        return words(error)
     # A rule written as a predicate must not wave every call through.
     return "The call does not meet what this tool requires, so it was not run." if verdict is False else ""
 
@@ -183,7 +159,17 @@ async def _ask(gate: Gate, step: str, effect: ToolEffect) -> bool:
 
 async def _consult(gate: Gate, step: str, effect: ToolEffect, rule: Action) -> Finish:
     await gate.commit(synced=False)  # the paid reply is safe before any of the user's code runs
-    return await gate.attempt(partial(rule.function, call_for(gate, step)), rule.is_async, effect.timeout)
+    # An agent that a rule runs is a child. After an approval the rule is asked anew, so it is another one.
+    prefix = f"{step}/{'again' if step in gate.record.calls else 'rules'}/"
+    outer = current.set(frame := Frame(gate, prefix, f"a rule of {effect.call.tool!r}", reentrant=False))
+    try:
+        finish = await gate.attempt(partial(rule.function, call_for(gate, step)), rule.is_async, effect.timeout)
+    finally:
+        frame.close()
+        current.reset(outer)
+    if frame.ending or frame.starved:
+        raise frame.ending or Starved(frame.starved)
+    return finish
 
 
 async def _obtain(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
@@ -209,134 +195,41 @@ async def _obtain(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | Non
 async def _perform(gate: Gate, step: str, effect: ToolEffect, lookup: Lookup | None = None) -> ToolResult | None:
     call, earlier = effect.call, gate.record.last_like.get(effect.call.identity)
     key_of = ""
-    if call.effect == "idempotent" and earlier and earlier.result and earlier.result.outcome == "failed":
+    if (state := gate.record.calls.get(step)) and state.intents:
+        key_of = state.intents[-1].key_of
+    elif call.effect == "idempotent" and earlier and earlier.result and earlier.result.outcome == "failed":
         # That call may have landed, so the model's own retry must carry its key.
         key_of = earlier.intents[-1].key_of or earlier.step
     context = call_for(gate, key_of or step)
     tries = 0
     while True:
-        value, error = await _try(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
+        value, error = await try_once(gate, ToolIntent(step, call, key_of), effect, effect.run, context)
         tries += 1
         if error is None:  # not its truth: an exception with a length can be false
             result = _succeed(gate, step, value, effect)
             if lookup:
                 lookup.keep = [ToolResult("", result.text, images=result.images)]
             return result
-        again = call.effect in _SAFE_TO_RERUN and is_transient(error) and context.key not in _overdue
+        again = call.effect in SAFE_TO_RERUN and is_transient(error) and context.key not in overdue
         if not again or tries == _TRIES:
             break
         await gate.within(None, asyncio.sleep(backoff(tries, 0.2)))
     ran = isinstance(error, Unusable) and call.effect != "read"
     if not isinstance(error, ToolError) and not ran:
         log.warning("%s failed: %s", call.tool, describe(error))
-        if call.effect == "write" or (call.effect == "plain" and isinstance(error, _Overdue)):
-            note = str(error) if isinstance(error, _Overdue) else f"It raised {describe(error)}"
+        if call.effect == "write" or (call.effect == "plain" and isinstance(error, Overdue)):
+            note = str(error) if isinstance(error, Overdue) else f"It raised {describe(error)}"
             gate.append(Asked(step, len(gate.record.calls[step].intents), call, note))
             return None
         if effect.fallback:
             spare = call_for(gate, key_of or step, "fallback")
-            value, last = await _try(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
+            value, last = await try_once(gate, ToolIntent(step, call, key_of), effect, effect.fallback, spare)
             if last is None:
                 return _succeed(gate, step, value, effect)
     # The first function's failure stands: it may have had its effect, whatever a fallback says.
     # A ToolError speaks for its own try alone, and an earlier try of an idempotent call may have landed.
     retried = call.effect == "idempotent" and (key_of or len(gate.record.calls[step].intents) > 1)
-    return _close(gate, step, _words(error), "error" if isinstance(error, ToolError) and not retried else "failed")
-
-
-class _Overdue(TimeoutError):
-    def __init__(self, seconds: float) -> None:
-        super().__init__(f"It gave no result within {seconds:g} s, and may still finish.")
-
-
-async def _try(gate: Gate, intent: ToolIntent, effect: ToolEffect, action: Action, context: Call) -> Finish:
-    """Records the intent and calls the function once."""
-    is_read = intent.call.effect == "read"
-    gate.check()
-    gate.append(intent)
-    await gate.commit(synced=not is_read)
-    # An interruption or the clock does not stop a recorded intent here, or it would be left unknown for nothing.
-    if gate.lease.lost or gate.lease.cancelled:
-        if len(gate.record.calls[intent.step].intents) == 1:
-            _close(gate, intent.step, "Cancelled before it began.", "cancelled")
-        raise Halt(gate.halted)
-    frame = Frame(
-        gate, f"{intent.step}/", f"the tool {intent.call.tool!r}", reentrant=intent.call.effect in _SAFE_TO_RERUN
-    )
-    attempt = _overdue.get(context.key)
-    if attempt is None:
-        outer = current.set(frame)
-        attempt = Attempt(partial(action.function, context), action.is_async)
-        current.reset(outer)
-    frame.unwind = attempt.abandon
-    try:
-        finish = await _wait(gate, frame, attempt, effect.timeout, is_read)
-    except TimeoutError:
-        _leave(gate, intent, context.key, attempt)
-        return Finish(error=_Overdue(effect.timeout))
-    except BaseException:
-        if is_read:
-            attempt.abandon()
-            if gate.lease.cancelled:
-                _close(gate, intent.step, "Cancelled while it ran.", "cancelled")
-        raise
-    finally:
-        frame.close()
-    if frame.ending or (frame.starved and frame.reentrant):
-        raise frame.ending or Starved(frame.starved)
-    if intent.call.effect not in _SAFE_TO_RERUN:
-        gate.last_write = _late_decision(intent.step, len(gate.record.calls[intent.step].intents), finish)
-    return finish
-
-
-async def _wait(gate: Gate, frame: Frame, attempt: Attempt, seconds: float, is_read: bool) -> Finish:
-    """The timeout begins again for as long as the tool has steps or children of its own going on."""
-    while True:
-        ticks = frame.ticks
-        try:
-            if is_read:
-                return await gate.within(seconds, attempt.wait())
-            async with asyncio.timeout(seconds):
-                return await attempt.wait()
-        except TimeoutError:
-            if not frame.active and frame.ticks == ticks:
-                raise
-
-
-def _leave(gate: Gate, intent: ToolIntent, key: str, attempt: Attempt) -> None:
-    """Stops waiting for a call that timed out. A write goes on, and its late result settles the unknown."""
-    store, run, tries = gate.store, gate.row.key, len(gate.record.calls[intent.step].intents)
-    rerun = intent.call.effect in _SAFE_TO_RERUN
-    if rerun and attempt.stoppable:
-        attempt.abandon()
-        return
-
-    def finished(finish: Finish) -> None:
-        if not rerun and (decided := _late_decision(intent.step, tries, finish)):
-            with contextlib.suppress(JournalError):  # it stays unknown
-                store.database.write(lambda db: store.finish_late(db, run, decided))
-        _overdue.pop(key, None)
-
-    _overdue[key] = attempt
-    attempt.on_finish(finished)
-
-
-def _late_decision(step: str, tries: int, finish: Finish) -> Decided | None:
-    """What a finished write says about its own unknown, if it says anything."""
-    value, error = finish
-    if error is not None and not isinstance(error, ToolError | Unusable):
-        return None
-    verdict: Verdict = "refused" if isinstance(error, ToolError) else "resolved"
-    return Decided(step, tries, verdict, "the tool's late result", value.text if error is None else _words(error))
-
-
-def call_for(gate: Gate, step: str, part: str = "") -> Call:
-    key = hashlib.blake2b(f"{gate.record.started.nonce}/{step}/{part}".encode(), digest_size=16).hexdigest()
-    return Call(key, gate.deps, gate.row.id, gate.row.scope or None, gate.said, gate.row.session)
-
-
-def _words(error: BaseException) -> str:
-    return (to_text(str(error)) or "Refused.") if isinstance(error, ToolError | Unusable) else describe(error)
+    return close_call(gate, step, words(error), "error" if isinstance(error, ToolError) and not retried else "failed")
 
 
 def _succeed(gate: Gate, step: str, content: Content, effect: ToolEffect) -> ToolResult:
@@ -345,10 +238,4 @@ def _succeed(gate: Gate, step: str, content: Content, effect: ToolEffect) -> Too
     result = ToolResult(step, content.text, ends=effect.ends, images=(*images,), kept=kept)
     gate.record.images |= images
     gate.append(result, partial(gate.store.keep_images, images=images) if images else None)
-    return result
-
-
-def _close(gate: Gate, step: str, text: str, outcome: Outcome) -> ToolResult:
-    result = ToolResult(step, text, outcome)
-    gate.append(result)
     return result

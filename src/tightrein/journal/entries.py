@@ -96,7 +96,7 @@ class Invocation(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     identity: str
     effect: Effect
     schema: int  # a checksum
-    after: int = 0  # a checksum of the step that its task took before it
+    after: int = 0  # a checksum of its place in the body
 
 
 class ToolIntent(_Entry, tag="tool_intent", frozen=True):
@@ -114,6 +114,7 @@ class ToolResult(_Entry, tag="tool_result", frozen=True):
     images: tuple[Picture, ...] = ()
     kept: str = ""  # the fields of `text` that the tool's keep= names, where that is less than all of it
     cached: Invocation | None = None  # the call, if the cache answered it, so that it has no intent
+    refused: Invocation | None = None  # likewise a workflow's step that its tool's require= refused
 
 
 class Asked(_Entry, tag="asked", frozen=True):
@@ -135,6 +136,12 @@ class Decided(_Entry, tag="decided", frozen=True):
 
 class Reopened(_Entry, tag="reopened", frozen=True):
     """This step's failure ended its workflow, so a resume takes the step up again."""
+
+    step: str
+
+
+class Dropped(_Entry, tag="dropped", frozen=True):
+    """The body cancelled its wait for this step, so on a resume the result is held back while it may do so again."""
 
     step: str
 
@@ -221,7 +228,7 @@ class Ended(_Entry, tag="ended", frozen=True):
 
 Entry: TypeAlias = (
     (Started | Opened | Waited | Ended)
-    | (ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided | Reopened)
+    | (ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided | Reopened | Dropped)
     | (Told | Masked | Compacted | Restarted | Condensed | Recalled | Saved)
 )
 

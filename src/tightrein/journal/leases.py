@@ -35,12 +35,14 @@ class Leases:
         self.owner = f"{self._machine} {os.getpid()} {secrets.token_hex(4)}"
         # Weak, so that the lease of a run whose event loop was abandoned lapses.
         self._held: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
+        self.idle: weakref.WeakSet[Lease] = weakref.WeakSet()  # those of runs that wait for a child
         self._lock = threading.Lock()
         self._keeping = False
 
     @property
     def count(self) -> int:
-        return len(self._held)
+        """How many runs might add to a commit."""
+        return len(self._held) - len(self.idle)
 
     def hold(self, key: int, epoch: int) -> Lease:
         with self._lock:
@@ -51,6 +53,7 @@ class Leases:
         return lease
 
     def drop(self, lease: Lease) -> None:
+        self.idle.discard(lease)
         with self._lock:
             if self._held.get(lease.key) is lease:
                 del self._held[lease.key]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypedDict, Unpack
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError, ToolError
-from ..gate.tool_calls import Unusable
+from ..gate.effects import Unusable
 from ..masking import mask
 from ..messages import Image
 from .declare import Tool

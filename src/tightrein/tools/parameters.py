@@ -33,6 +33,8 @@ class Parameters:
     checksum: int
     validate: Callable[[str], dict[str, Any]]  # from JSON to values by name, defaults filled
     hidden: tuple[str, ...]  # the parameters that take the `Call`
+    accept: Callable[[dict[str, Any]], dict[str, Any] | None]  # likewise from Python's values; None if they misfit
+    untyped: frozenset[str]  # the parameters that can hold any object
 
 
 def parameters_of(
@@ -47,15 +49,16 @@ def parameters_of(
         # What a partial has fixed is not the model's to change.
         left_out = {*hidden, *fixed_in(function)}
         shown = [parameter for parameter in signature.parameters.values() if parameter.name not in left_out]
-        schema, validate = _from_signature(name, shown, hints)
+        schema, validate, accept = _from_signature(name, shown, hints)
+        untyped = frozenset(p.name for p in shown if _holds_anything(hints.get(p.name, Any)))
         for key, field in schema["properties"].items():
             if key in notes:
                 field.setdefault("description", notes[key])
     else:
         schema = {"type": "object", **({} if "$ref" in schema else {"properties": {}}), **schema}
-        validate = _from_schema(name, schema, signature, hidden)
+        validate, accept, untyped = _from_schema(name, schema, signature, hidden), lambda _: None, frozenset()
     spec = ToolSpec(name, summary if description is None else description, schema)
-    return Parameters(spec, zlib.crc32(msgspec.json.encode(schema)), validate, hidden)
+    return Parameters(spec, zlib.crc32(msgspec.json.encode(schema)), validate, hidden, accept, untyped)
 
 
 def layers(function: Any) -> list[Any]:
@@ -72,6 +75,10 @@ def fixed_in(function: Any) -> dict[str, Any]:
 def _is_call(hint: object) -> bool:
     wrapped = typing.get_origin(hint) in (typing.Annotated, *_UNIONS)
     return any(map(_is_call, typing.get_args(hint))) if wrapped else (typing.get_origin(hint) or hint) is Call
+
+
+def _holds_anything(hint: object) -> bool:
+    return hint in (Any, object, list, tuple, set, dict) or any(map(_holds_anything, typing.get_args(hint)))
 
 
 def hints_of(function: Callable[..., Any]) -> dict[str, Any]:
@@ -127,7 +134,7 @@ def _documentation(docstring: str) -> tuple[str, dict[str, str]]:
 
 def _from_signature(
     name: str, parameters: list[inspect.Parameter], hints: dict[str, Any]
-) -> tuple[dict[str, Any], Callable[[str], dict[str, Any]]]:
+) -> tuple[dict[str, Any], Callable[[str], dict[str, Any]], Callable[[dict[str, Any]], dict[str, Any] | None]]:
     import pydantic
 
     for parameter in parameters:
@@ -165,7 +172,14 @@ def _from_signature(
             raise _invalid(schema, [(each["loc"], each["msg"]) for each in error.errors()]) from None
         return {names[field]: value for field, value in vars(values).items()}
 
-    return schema, validate
+    def accept(given: dict[str, Any]) -> dict[str, Any] | None:
+        try:
+            values = model.model_validate(given, extra=extra)
+        except pydantic.ValidationError:
+            return None
+        return {names[field]: value for field, value in vars(values).items()}
+
+    return schema, validate, accept
 
 
 def _from_schema(

@@ -13,7 +13,7 @@ import msgspec
 
 from ..errors import ConfigError, ToolError
 from ..gate.call import Call
-from ..gate.tool_calls import Action, Caching, ToolEffect, Unusable
+from ..gate.effects import Action, Caching, ToolEffect, Unusable
 from ..images import Content, content
 from ..journal.entries import Invocation
 from ..jsontext import to_text
@@ -67,9 +67,16 @@ def _bind(declared: Tool[..., Any], arguments: str) -> ToolEffect:
 
 
 def bind_values(
-    declared: Tool[..., Any], values: dict[str, Any], arguments: str, present: Callable[[Any], Content]
+    declared: Tool[..., Any],
+    values: dict[str, Any],
+    arguments: str,
+    present: Callable[[Any], Content],
+    objects: dict[str, Any] | None = None,
 ) -> ToolEffect:
-    """`values` were validated from the JSON `arguments`. `present` makes the result text."""
+    """`values` were validated from the JSON `arguments`. `present` makes the result text.
+
+    The tool gets `objects` as they are, in place of the values that stand for them.
+    """
     parameters = declared.parameters
     shown = msgspec.json.decode(to_text(_laid_open(values)))
     same = identity(declared.name, values, arguments)
@@ -80,6 +87,8 @@ def bind_values(
             # Copies, so that a rule or a failed try cannot change what was approved and recorded.
             given = {key: copy.deepcopy(value) if _is_compound(value) else value for key, value in values.items()}
             given |= dict.fromkeys(parameters.hidden, call)
+            if objects:
+                given |= objects
             if rule.function is not declared.function:
                 given |= declared.fixed  # a rule sees what a partial has fixed, too
             value = rule.function(**(given if rule.names is None else {k: given[k] for k in rule.names if k in given}))
