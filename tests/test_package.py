@@ -8,7 +8,7 @@ VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money P
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
     Claim NearCopies Verdict confident corroborate evidence self_check supported vote
-    Graph Branch END
+    Graph Branch END load_yaml
     each retrying planner team hand_to
     Workflow workflow step ask sleep this_call"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
@@ -29,5 +29,5 @@ def test_every_error_is_public_and_under_one_root():
 
 def test_importing_the_package_loads_nothing_heavy_and_writes_nothing(folder):
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, tightrein; print(*sys.modules)"], text=True)
-    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs", "mcp", "PIL"}
+    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs", "mcp", "PIL", "yaml"}
     assert heavy & set(loaded.split()) == set() and list(folder.iterdir()) == []

@@ -31,6 +31,7 @@ from .flows.corroboration import corroborate
 from .flows.evidence import Claim, evidence, supported
 from .flows.graph import Graph
 from .flows.graph_edges import END, Branch
+from .flows.nocode import load as load_yaml
 from .flows.parallel import each
 from .flows.planner import planner
 from .flows.retry import retrying
@@ -126,6 +127,7 @@ __all__ = [
     "hand_off",
     "hand_to",
     "image",
+    "load_yaml",
     "planner",
     "retrying",
     "self_check",
