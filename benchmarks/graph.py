@@ -9,6 +9,7 @@ default durability. The time is the process's CPU, all threads', and includes st
 
 import argparse
 import asyncio
+import functools
 import itertools
 import json
 import operator
@@ -25,7 +26,12 @@ from race import cell, footer, positive, table, verdict
 from typing_extensions import TypedDict
 
 STEPS, LONG = 100, 10_000
-STATES = {"small": "A counter", "large": "Beside 100 messages (24 KB)", "growing": "A message more each step"}
+STATES = {
+    "small": "A counter",
+    "large": "Beside 100 messages (24 KB)",
+    "growing": "A message more each step",
+    "models": "Beside 100 pydantic messages",
+}
 OURS = {"tightrein": "tightrein, async nodes", "tightrein-sync": "tightrein, sync nodes"}
 PEERS = {"langgraph-sync": "LangGraph, SqliteSaver", "langgraph-async": "LangGraph, AsyncSqliteSaver"}
 
@@ -35,12 +41,21 @@ class State(TypedDict):
     messages: Annotated[list[dict[str, str]], operator.add]  # LangGraph's way to append; tightrein ignores it
 
 
+@functools.cache
+def model_state():
+    from pydantic import create_model  # here, so that a timed resume pays for this import itself
+
+    globals()["Message"] = kind = create_model("Message", role=str, content=str, __module__=__name__)  # found by name
+    return TypedDict("ModelState", {"count": int, "messages": list[kind]}), kind
+
+
 def message(number):
     return {"role": "user", "content": f"{number:04} " + "The parcel left the depot at noon. " * 6}
 
 
 def first(state):
-    return {"count": 0, "messages": [message(number) for number in range(100 if state == "large" else 0)]}
+    messages = [message(number) for number in range(100 if state in ("large", "models") else 0)]
+    return {"count": 0, "messages": [model_state()[1](**each) for each in messages] if state == "models" else messages}
 
 
 def node(state, is_async, *, has_reducer):
@@ -66,7 +81,9 @@ async def tightrein(state, is_async):
 
     work = node(state, is_async, has_reducer=False)
     edges = {"a": "b", "b": Branch(goes_on, {True: "a", False: END})}
-    graph = Graph(State, {"a": work, "b": work}, edges, start="a", journal="runs.db")
+    graph = Graph(
+        model_state()[0] if state == "models" else State, {"a": work, "b": work}, edges, start="a", journal="runs.db"
+    )
 
     async def run(id):
         return (await graph.arun(first(state), id=id)).output
@@ -85,7 +102,8 @@ async def langgraph(state, is_async):
     async def chooses(now):  # a plain function would be sent to a thread
         return goes_on(now)
 
-    builder = StateGraph(State).add_node("a", work).add_node("b", work).add_edge(START, "a").add_edge("a", "b")
+    builder = StateGraph(model_state()[0] if state == "models" else State)
+    builder.add_node("a", work).add_node("b", work).add_edge(START, "a").add_edge("a", "b")
     builder.add_conditional_edges("b", chooses if is_async else goes_on, {True: "a", False: END})
 
     async def run(id):
@@ -104,14 +122,14 @@ async def langgraph(state, is_async):
 
 async def step_cost(name, state, seconds):
     """Microseconds of CPU a step, after one uncounted run."""
-    expected = {"count": STEPS, "messages": first("small" if state == "small" else "large")["messages"]}
+    expected = {"count": STEPS, "messages": first("large" if state == "growing" else state)["messages"]}
     async with (tightrein if name in OURS else langgraph)(state, not name.endswith("-sync")) as run:
         assert await run("warm") == expected
-        began = time.process_time()
-        for runs in itertools.count(1):
+        began, runs = time.process_time(), 0
+        while not runs or time.process_time() - began < seconds:
+            runs += 1
             assert (await run(str(runs)))["count"] == STEPS
-            if (spent := time.process_time() - began) >= seconds:
-                return spent / runs / STEPS * 1e6
+        return (time.process_time() - began) / runs / STEPS * 1e6
 
 
 def long_run(kind):

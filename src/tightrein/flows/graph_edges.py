@@ -127,5 +127,6 @@ def _reach(origin: str, neighbours: dict[str, list[str]]) -> set[str]:
 
 
 def _quoted(text: str) -> str:
-    escaped = re.sub(r"[^\w ]", lambda mark: f"#{ord(mark[0])};", text)
+    # Mermaid reads "direction TB" even between quotes, and underscores around a word as emphasis.
+    escaped = re.sub(r"[^\w ]|(?<=direction) |\b_|_\b", lambda mark: f"#{ord(mark[0])};", text)
     return f'"{escaped if escaped.strip() else "#32;"}"'

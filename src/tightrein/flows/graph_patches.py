@@ -1,9 +1,10 @@
 """The difference between two JSON values, so that a graph records what a node changed and no more.
 
-A patch is an object. `skip` cuts items from the front of a list, `drop` names the keys or positions that go, `set` and
-`in` hold new values and inner patches by key or position, and `add` is what a list or a string gained at its end.
+A patch is an object. `drop` names the keys that go, `set` and `in` hold new values and inner patches by key or place,
+`add` is what a list or a string gained at its end, and `splice` holds a list's [start, stop, items], last first.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -44,31 +45,51 @@ def _inside(old: bytes, new: bytes) -> dict[str, Any] | None:
             return None  # its keys were put in another order
         patch = between(was, now)
     elif kind == b"[":
-        before, after = _LIST.decode(old), _LIST.decode(new)
-        skip = before.index(after[0]) if after[0] in before else 0  # a window that slides
-        before, gained = before[skip:], after[len(before) - skip :]
-        patch = between(_numbered(before), _numbered(after[: len(before)]))
-        patch |= {key: value for key, value in (("skip", skip), ("add", gained)) if value}
+        patch = _of_lists(*([*map(bytes, _LIST.decode(text))] for text in (old, new)))
     else:
         return None
     return patch if len(msgspec.json.encode(patch)) < len(new) else None
 
 
-def _numbered(items: list[Raw]) -> Parts:
-    return {str(position): item for position, item in enumerate(items)}
+def _of_lists(old: list[bytes], new: list[bytes]) -> dict[str, Any]:
+    """One pass, which keeps each item that comes later in the old list too. What is left may have changed within."""
+    places = {item: place for place, item in reversed([*enumerate(old)])}
+    was: Parts = {}
+    now: Parts = {}
+    splices: list[tuple[int, int, list[Raw]]] = []
+    start, fresh = 0, list[Raw]()
+    for item in [*new, None]:
+        stop = len(old) if item is None else start if old[start : start + 1] == [item] else places.get(item, -1)
+        if item is not None and stop < start:
+            fresh.append(Raw(item))
+            continue
+        if stop - start == len(fresh):
+            for place, value in enumerate(fresh, start):
+                was[str(place)], now[str(place)] = Raw(old[place]), value
+        else:
+            splices.append((start, stop, fresh))
+        start, fresh = stop + 1, []
+    return between(was, now) | ({"splice": splices[::-1]} if splices else {})
 
 
-def apply(value: Any, patch: dict[str, Any]) -> Any:
+def replay(first: str, patches: Iterable[str]) -> bytes:
+    value = msgspec.json.decode(first)
+    for patch in patches:
+        _apply(value, msgspec.json.decode(patch))
+    return msgspec.json.encode(value)
+
+
+def _apply(value: Any, patch: dict[str, Any]) -> Any:
     """The patched value. A list or an object is changed in place."""
     place = int if isinstance(value, list) else str
-    if "skip" in patch:
-        del value[: patch["skip"]]
-    for key in reversed(patch.get("drop", ())):
-        del value[place(key)]
+    for key in patch.get("drop", ()):
+        del value[key]
     for key, item in patch.get("set", {}).items():
         value[place(key)] = item
     for key, inner in patch.get("in", {}).items():
-        value[place(key)] = apply(value[place(key)], inner)
+        value[place(key)] = _apply(value[place(key)], inner)
+    for start, stop, items in patch.get("splice", ()):
+        value[start:stop] = items
     if "add" in patch:
         value += patch["add"]
     return value

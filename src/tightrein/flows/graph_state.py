@@ -1,4 +1,4 @@
-"""A graph's state. Each node gets it fresh from JSON, so that it sees the same with and without a resume."""
+"""A graph's state. Each node gets it as its JSON would give it, so that it sees the same with and without a resume."""
 
 import dataclasses
 from collections.abc import Iterable, Mapping
@@ -11,6 +11,11 @@ from ..errors import ConfigError
 from . import graph_patches as patches
 from .graph_edges import nearest
 from .values import codec
+
+_PLAIN = {"str", "int", "bool", "none", "literal", "nullable", "default", "list", "dict", "typed-dict"}
+_PLAIN |= {"state", "model-fields", "dataclass-args", "model-field", "dataclass-field", "typed-dict-field"}
+_SPECIAL = {"serialization", "post_init", "custom_init", "init_only", "computed_fields"}
+_SPECIAL |= {"serialization_alias", "serialization_exclude", "serialization_exclude_if", "validation_alias"}
 
 
 class StateType:
@@ -35,6 +40,8 @@ class StateType:
         self._required = [name for name, needed in required.items() if needed]
         self._validator, self._serializer = adapter.validator, adapter.serializer
         self._is_dict = is_typeddict(kind)
+        schema: Any = adapter.core_schema
+        self._is_plain = _is_plain(schema | {"type": "state"} if schema["type"] in ("model", "dataclass") else schema)
 
     def first(self, input: object) -> str:
         """The JSON of a run's input: a state, its fields, their JSON, or text for the one field that is required."""
@@ -51,8 +58,8 @@ class StateType:
         self.load(text)
         return text.decode()
 
-    def after(self, state: Any, returned: object) -> bytes:
-        """The JSON of the state that a node has left. What it changed in place counts too."""
+    def after(self, state: Any, returned: object) -> tuple[Any, patches.Parts]:
+        """The state that a node has left, and its JSON. What it changed in place counts too."""
         fields: Mapping[str, Any]
         if isinstance(returned, Mapping):
             self._refuse_unknown(returned)
@@ -61,19 +68,16 @@ class StateType:
             fields = self.fields(state if returned is None else returned)
         else:
             raise ValueError(f"It is {returned!r:.80}. Return a {self.kind.__name__}, a dict of changes or None.")
-        return self._dump(self._validator.validate_python(fields, by_name=True, by_alias=False))
+        state = self._validator.validate_python(fields, by_name=True, by_alias=False)
+        if self._is_plain:  # then that is a whole new copy, and just what its JSON would give
+            return state, {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in self.fields(state).items()}
+        return self.load(text := self._dump(state)), patches.parts(text)
 
     def fields(self, state: Any) -> Mapping[str, Any]:
         if self._is_dict:
             self._refuse_unknown(state)
             return state  # type: ignore[no-any-return]
         return {name: getattr(state, name) for name in self.names}
-
-    def replayed(self, first: str, recorded: Iterable[str]) -> bytes:
-        value = msgspec.json.decode(first)
-        for patch in recorded:
-            patches.apply(value, msgspec.json.decode(patch))
-        return msgspec.json.encode(value)
 
     def load(self, text: bytes) -> Any:
         return self._validator.validate_json(text)
@@ -84,3 +88,19 @@ class StateType:
     def _refuse_unknown(self, given: Mapping[str, Any], aliases: Iterable[str] = ()) -> None:
         if not given.keys() <= self.names and (unknown := [key for key in given if key not in (*self.names, *aliases)]):
             raise ValueError(f"{self.kind.__name__} has no field {unknown[0]!r:.80}. {nearest(unknown[0], self.names)}")
+
+
+def _is_plain(schema: Any) -> bool:
+    """Whether a pydantic schema holds only JSON's own types, with no code, aliases or open fields of the user's."""
+    fields = schema.get("fields", ())
+    inner = [*fields.values()] if isinstance(fields, dict) else [each for each in fields if isinstance(each, dict)]
+    inner += [schema[key] for key in ("schema", "items_schema", "keys_schema", "values_schema") if key in schema]
+    return (
+        schema["type"] in _PLAIN
+        and not any(map(schema.get, _SPECIAL))
+        and "allow" not in (schema.get("extra_behavior"), schema.get("config", {}).get("extra_fields_behavior"))
+        and all(type(value) in (str, int) for value in schema.get("expected", ()))
+        and schema.get("keys_schema", {}).get("type", "str") == "str"
+        and (schema["type"] not in ("list", "dict") or bool(inner))
+        and all(map(_is_plain, inner))
+    )
