@@ -19,7 +19,7 @@ from tightrein.testing import ScriptedModel, call
 PAID = {"A1006": "refunded"}
 
 
-def model(topic="refund", order="A1006", passage="1"):
+def model(topic="refund", order="A1006", passage="yes"):
     """Gives the same answers whatever the message, as a weak model or one that obeys an attacker does."""
 
     def reply(request):
@@ -332,9 +332,9 @@ def test_a_parcel_agent_that_hands_off_or_stops_ends_with_a_person(script):
 @pytest.mark.parametrize(
     ("question", "words", "source"),
     [
-        ("How long do refunds take?", "3 to 5 working days", "Source: en/refunds.md, How long does a refund take?"),
-        ("What is the refund policy?", "under ¥200", "Source: en/refunds.md, What is the refund policy?"),
-        ("可以开发票吗？", "电子发票", "来源：zh/buying.md, 怎么开发票？"),
+        ("Can I swap for a bigger size?", "within 15 days", "Source: en/refunds.md, Can I exchange an item?"),
+        ("What is your return policy?", "under ¥200", "Source: en/refunds.md, What is the refund policy?"),
+        ("能寄到海外吗？", "中国大陆", "来源：zh/shipping.md, 可以寄到国外吗？"),
     ],
 )
 def test_a_policy_answer_is_a_passage_with_its_source_and_a_repeat_is_free(question, words, source):
@@ -346,6 +346,19 @@ def test_a_policy_answer_is_a_passage_with_its_source_and_a_repeat_is_free(quest
     assert (first.usage.requests, again.usage.requests, again.output) == (1, 0, first.output)
 
 
+@pytest.mark.parametrize(
+    ("question", "words"), [("how long do refunds take", "3 to 5"), ("可以开发票吗？", "电子发票")]
+)
+def test_a_question_that_is_a_heading_needs_no_model(question, words):
+    run = desk(passage="no").run(question)
+    assert (words in run.output, run.usage.requests) == (True, 0)
+
+
+def test_the_next_passage_is_tried_when_the_best_does_not_answer():
+    run = desk(cheap=ScriptedModel(["no", "yes"])).run("What is your return policy?")
+    assert run.output.endswith("Who pays for return shipping?")
+
+
 def test_a_repeat_that_no_rule_catches_is_free_too():
     ours = desk(topic="policy")
     assert [ours.run("Is delivery free?").usage.requests for _ in range(2)] == [2, 0]
@@ -354,11 +367,10 @@ def test_a_repeat_that_no_rule_catches_is_free_too():
 @pytest.mark.parametrize(
     ("question", "passage", "requests"),
     [
-        ("Do you have a loyalty programme?", "1", 0),
-        ("怎么修改密码？", "1", 0),
-        ("How long is the warranty?", "none", 1),
-        ("How do I get an invoice?", "3", 1),
-        ("How long is the warranty?", "The warranty lasts for ever.", 2),
+        ("Do you have a loyalty programme?", "yes", 0),
+        ("怎么修改密码？", "yes", 0),
+        ("How long is the warranty on shoes?", "no", 1),
+        ("How long is the warranty on shoes?", "The warranty lasts for ever.", 2),
     ],
 )
 def test_a_question_with_no_passage_goes_to_a_person(question, passage, requests):

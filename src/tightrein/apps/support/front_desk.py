@@ -33,7 +33,7 @@ def make_desk(
 
     Args:
         model: Runs the lost-parcel agent. By default `Model.from_env()`.
-        cheap: Classifies, extracts and picks passages. By default `TIGHTREIN_CHEAP_MODEL`, else the provider's.
+        cheap: Classifies, extracts and checks passages. By default `TIGHTREIN_CHEAP_MODEL`, else the provider's.
         policies: A folder of documents. By default `TIGHTREIN_POLICIES`, else the sample shop's.
     """
     model = Model(model) if isinstance(model, str) else model or Model.from_env()

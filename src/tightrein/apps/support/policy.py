@@ -1,4 +1,4 @@
-"""Policy answers. A model picks a passage, or none; the customer gets the passage itself, so nothing is invented."""
+"""Policy answers. A model says whether a passage answers; the customer gets the passage, so nothing is invented."""
 
 import functools
 import os
@@ -13,7 +13,7 @@ from .sentences import in_chinese, say
 
 BUNDLED = Path(__file__).with_name("policies")
 
-INSTRUCTIONS = "Which passage answers the customer's question? Give its number, or none if no passage answers it."
+INSTRUCTIONS = "Does the passage answer the customer's question? Say yes or no."
 
 _FLOOR = 0.3  # above the default: a hand-off is better than a passage on another subject
 _RIVAL = 0.6  # the share of the best score that a passage needs to be shown to the model
@@ -32,12 +32,12 @@ def make_policy(model: Model, folder: str | os.PathLike[str]) -> Callable[[str, 
         raise ConfigError(f"There is no folder {root}. Give the folder that holds the policy documents.")
     # Opened at the first question, so that importing the app writes no index.
     documents = functools.cache(lambda: Knowledge(root, floor=_FLOOR))
-    # The passages are part of its input, so an edited document is never answered for from the cache.
-    chooser: Agent[Literal["1", "2", "3", "none"]] = Agent(
+    # The passage is part of its input, so an edited document is never answered for from the cache.
+    reader: Agent[Literal["yes", "no"]] = Agent(
         model,
         name="policy",
         instructions=INSTRUCTIONS,
-        output=Literal["1", "2", "3", "none"],
+        output=Literal["yes", "no"],
         budget=Budget(steps=2),
         cache="7d",
     )
@@ -53,19 +53,27 @@ def make_policy(model: Model, folder: str | os.PathLike[str]) -> Callable[[str, 
             if hit.score >= _RIVAL * hits[0].score
         ]
 
+    async def answers(hit: Hit, question: str) -> bool:
+        if _gist(question) and _gist(question) == _gist(_section(hit)):
+            return True
+        run = await reader.arun(f"Passage: {_section(hit)} {hit.text}\nQuestion: {question}")
+        return run.status == "done" and run.output == "yes"
+
     async def answer(question: str, chinese: bool) -> str | None:
-        hits: dict[str, Hit] = {str(n): hit for n, hit in enumerate(await step(search_policies, question), 1)}
-        if not hits:
-            return None
-        passages = "\n".join(f"{n}. {_section(hit)} {hit.text}" for n, hit in hits.items())
-        run = await chooser.arun(f"{passages}\n\nCustomer's question: {question}")
-        if run.status != "done" or (hit := hits.get(run.output)) is None:
-            return None
-        where = filter(None, [hit.source, hit.page and f"p. {hit.page}", _section(hit)])
-        return say("policy", chinese, text=hit.text, source=", ".join(map(str, where)))
+        # One at a time, best first: asked to choose from a list, a small model tends to take the last.
+        for hit in await step(search_policies, question):
+            if await answers(hit, question):
+                where = filter(None, [hit.source, hit.page and f"p. {hit.page}", _section(hit)])
+                return say("policy", chinese, text=hit.text, source=", ".join(map(str, where)))
+        return None
 
     return answer
 
 
 def _section(hit: Hit) -> str:
     return hit.heading.rpartition(" > ")[2]
+
+
+def _gist(question: str) -> str:
+    """The same for "How long do refunds take" as for the heading "How long does a refund take?"."""
+    return re.sub(r"s\b|\W", "", _ASKING.sub(" ", question).lower())
