@@ -39,4 +39,6 @@ def test_the_app_runs_with_no_extra_from_a_wheel_and_from_a_git_url(serve, folde
         assert f"replacement for order {order}" in do(tightrein, "resume", order, env=env)
         local = subprocess.run([*command[:-1], f"local-{order}"], input="", capture_output=True, text=True)
         assert (local.returncode, 'needs the extra "local"' in local.stderr) == (1, True)
+        assert "en/refunds.md" in do(tightrein, "run", "support", "How long do refunds take?")
+        assert "zh/buying.md" in do(tightrein, "run", "support", "怎么开发票？")
         do(pip, "uninstall", "-y", "tightrein")
