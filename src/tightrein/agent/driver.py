@@ -53,6 +53,7 @@ class Driver:
                     raise _carrying(RunFailed(owned.text), owned)
                 return owned
             gate, was = owned
+            gate.checks_text = "text" in self.held
             gate.on_commit = feed.committed if feed else gate.parent.on_commit if gate.parent else None
             # The run has a task of its own, so that cancelling the caller cannot land inside a write.
             task = asyncio.create_task(self._drive(gate, claim, was, feed))
@@ -101,7 +102,7 @@ class Driver:
                 log.error("Run %r may not have recorded that step %s gave: %.500s", claim.id, write.step, write.text)
             raise
         finally:
-            store.leases.drop(gate.lease)
+            gate.leave()
         if failure and run.status == "failed":
             raise _carrying(failure, run)
         return run

@@ -37,11 +37,13 @@ class Feed:
 
     def committed(self, gate: Gate, entry: Entry) -> None:
         run: Run[Any] = Run(gate.store, gate.row, gate.record)
+        within = tuple(each.record.started.step for each in reversed(gate.line[:-1]))
         if isinstance(entry, ToolResult):
-            self._emit(ToolReturned(**vars(run.call(entry.step))))
+            self._emit(ToolReturned(**vars(run.call(entry.step)), within=within))
         elif isinstance(entry, ModelResult) and entry.reply:
             step = run.step(entry.step)
-            self._emit(Replied(**vars(replace(step, text="") if "text" in self._held else step)))
+            held = "text" in self._held or gate.checks_text
+            self._emit(Replied(**vars(replace(step, text="") if held else step), within=within))
             if step.calls and entry.step.isdigit() and not gate.parent:
                 self._text, self._reasoned = [], False
                 for call in step.calls:

@@ -126,7 +126,7 @@ class Workflow(Runnable[In, Out]):
 
 
 async def _run_body(frame: Frame, function: Callable[[], Awaitable[object]]) -> Finish:
-    """Returns once the body, its tasks and its steps have all ended."""
+    """Returns once the body and its steps have ended."""
     gate, finish = frame.gate, Finish()
     frame.tasks, frame.unawaited = set(), {}
     with tracking(gate.loop):
@@ -139,15 +139,21 @@ async def _run_body(frame: Frame, function: Callable[[], Awaitable[object]]) -> 
             await body.finish_within(_UNWIND_SECONDS)
         finally:
             frame.close()
-        if frame.tasks:
+        if frame.ending and frame.tasks:
             await asyncio.wait(frame.tasks, timeout=_UNWIND_SECONDS)
         await gate.settle()
     unstarted = [each for each in frame.unawaited.values() if inspect.getcoroutinestate(each[0]) == "CORO_CREATED"]
     for work, _ in unstarted:
         work.close()
-    if unstarted and (finish.error is None or "coroutine" in str(finish.error)):
+    if unstarted and ("coroutine" in str(finish.error) or not (finish.error or _gave_up(gate))):
         return Finish(error=ConfigError(f"In {frame.owner}, {unstarted[0][1]} never ran. Put `await` before it."))
     return finish
+
+
+def _gave_up(gate: Gate) -> bool:
+    """Whether a step failed or was cancelled, which may have kept others from starting."""
+    results = (state.result for state in gate.record.calls.values())
+    return bool(gate.record.dropped) or any(result and result.outcome != "ok" for result in results)
 
 
 def _text(value: object, json: str = "") -> str:

@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..errors import ConfigError, Diverged, ProviderError, RunFailed, SessionBusy
@@ -11,9 +12,9 @@ from ..journal.entries import Invocation, ToolIntent, ToolResult
 from ..journal.store import Store
 from ..jsontext import to_text
 from . import pictures
-from .claims import Claim
+from .claims import POLL_SECONDS, Claim
 from .frames import Frame, Starved
-from .gate import Halt
+from .gate import Gate, Halt
 from .run import Run
 
 MOST_DEPTH = 8
@@ -35,14 +36,15 @@ async def run_child(
         id = f"{gate.row.id}/{key}"
         id = id if len(id) <= 400 else f"{id[:360]}~{hashlib.blake2b(id.encode(), digest_size=12).hexdigest()}"
         deps = gate.deps if claim.deps is None else claim.deps
+        own = replace(claim, id=id, scope=gate.row.scope, deps=deps, parent=(gate, key))
         try:
-            run = await advance(gate.store, replace(claim, id=id, scope=gate.row.scope, deps=deps, parent=(gate, key)))
+            if (run := await _in_turn(gate, key, partial(advance, gate.store, own))) is None:
+                return None
         except RunFailed as failure:
             run = failure.run
             if as_tool and run.reason != "interrupted":
+                gate.record.adopt(run._row, run._record)
                 raise
-        except SessionBusy as busy:
-            raise RunFailed(str(busy)) from busy
         gate.record.adopt(run._row, run._record)
         if reason := gate.halted or (run.reason == "interrupted" and "interrupted"):
             raise Halt(reason)
@@ -67,6 +69,23 @@ async def run_child(
         failure.run, failure.reason = run, run.reason or ""
         raise failure
     return run
+
+
+async def _in_turn(gate: Gate, key: str, advance: Callable[[], Awaitable[Run[Any]]]) -> Run[Any] | None:
+    """None if the child's session is held by a relative that is parked, so that this one waits with it."""
+    for last in (False, True):
+        try:
+            return await advance()
+        except SessionBusy as busy:
+            if (child := gate.record.children.get(key)) and child[1].opened is None:
+                del gate.record.children[key]  # it was withdrawn
+            nonce = busy.run._record.started.nonce
+            related = any(record.started.nonce == nonce for record in gate.line[-1].record.family())
+            if not related or (last and busy.run.status != "waiting"):
+                raise RunFailed(str(busy)) from busy
+        if not last:
+            await asyncio.sleep(2 * POLL_SECONDS)  # another branch may be about to take that one up
+    return None
 
 
 def refuse_to_block(frame: Frame) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import Context, ContextVar
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from msgspec.structs import replace
 
@@ -83,7 +83,7 @@ class Frame:
         if asyncio.get_running_loop() is not gate.loop:  # a blocking call from a tool's thread
             return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self.take(call, work), gate.loop))
         if self.ending:
-            raise asyncio.CancelledError
+            await _unwind()
         if self.closed:
             raise ConfigError(
                 f"{call.tool} was called after {self.owner} had ended. Await it there, or, for a run that is no part "
@@ -113,7 +113,7 @@ class Frame:
     def enter(self, step: str, owner: str) -> "Frame":
         """Makes a frame for one part of this body the current one. Whatever ends that frame ends this one."""
         current.set(inner := Frame(self.gate, f"{step}/", owner, reentrant=self.reentrant))
-        inner.tasks, inner.unawaited = set(), self.unawaited
+        inner.unawaited = self.unawaited
         inner.unwind = lambda: self.end(inner.ending or Parked())
         return inner
 
@@ -123,16 +123,21 @@ class Frame:
             task.add_done_callback(self.tasks.discard)
 
     def close(self) -> None:
-        """Refuses further steps, and cancels all that is left, but for writes."""
+        """Refuses further steps, and cancels those that are left, but for writes. Unwinding cancels its tasks too."""
         if self.closed:
             return
         self.closed = True
-        left: list[asyncio.Future[Any] | None] = [*(self.tasks or ())]
+        left: list[asyncio.Future[Any] | None] = [*self.tasks] if self.tasks and self.ending else []
         if self.ticks:
             steps = self._steps
             left += [*steps.waiters, steps.watcher, *(task for task, stoppable in steps.running.items() if stoppable)]
         for each in filter(None, left):
             each.cancel()
+
+    async def settle(self) -> None:
+        """Waits for the writes that outlived the body."""
+        while self.active:
+            await asyncio.wait(self._steps.running)
 
     def end(self, why: BaseException) -> None:
         if not self.closed:
@@ -203,7 +208,7 @@ class Frame:
 
     async def _wait(self, among: Waiters, call: Invocation | None = None) -> None:
         if self.closed:
-            raise asyncio.CancelledError
+            await _unwind()
         waiter = self.gate.loop.create_future()
         among.append(waiter)
         self._steps.waiters[waiter] = call
@@ -280,6 +285,11 @@ async def _outcome(
         return await work(key, call)
     except Exception as error:
         return error
+
+
+async def _unwind() -> NoReturn:
+    await asyncio.sleep(0)  # a task that has ended its own frame takes its cancellation here, and not as it returns
+    raise asyncio.CancelledError
 
 
 def _wake(waiters: Waiters) -> bool:

@@ -54,11 +54,13 @@ class Gate:
         self.turnstiles: dict[str, asyncio.Lock] = parent.turnstiles if parent else {}  # for writes, by identity
         self.is_workflow = False
         self.in_workflow = False  # itself or one above it
+        self.checks_text = False  # whether code must see a reply before a stream does
         self.wraps_up = False  # whether a last call must be left room for
         self.bound_by: Gate | None = None  # whose budget last lowered a call's cap
         self.limits = Limits(Budget())
         self.uncommitted: list[Decided] = []  # what writes gave, in case the journal no longer takes our entries
         self.on_commit: Callable[[Gate, Entry], None] | None = None
+        self._safe = 0  # how many have left `uncommitted`
         self._halt = ""
         self._deadline = float("inf")
         self._windows: set[asyncio.Timeout] = set()
@@ -92,12 +94,13 @@ class Gate:
 
     async def commit(self, *, synced: bool) -> None:
         """Waits until all that was appended is in the journal."""
-        last = self.uncommitted[-1] if self.uncommitted else None
+        covered = self._safe + len(self.uncommitted)
         await self.store.commits.submit(synced=synced)
         if self.lease.failure:
             raise self.lease.failure
-        if last and not self.lease.lost and last in self.uncommitted:
-            del self.uncommitted[: self.uncommitted.index(last) + 1]
+        if covered > self._safe and not self.lease.lost:
+            del self.uncommitted[: covered - self._safe]
+            self._safe = covered
 
     def commit_here(self) -> bool:
         """`commit`, not synced and at once, if no other run could share it. False if it is still to be done."""
@@ -185,9 +188,6 @@ class Gate:
     async def close(self, ended: Ended) -> Run[Any]:
         store, lease = self.store, self.lease
         if self.parent:
-            self.parent._children.discard(self)
-            if not self.parent._children:
-                store.leases.idle.discard(self.parent.lease)
             self.record.starved = self.starved_by(ended.reason) if ended.status == "stopped" else None
         # Nothing will come back for a child that still waits, and it would hold up its session.
         children = self.record.children.values() if ended.status in ("done", "handed_off") else ()
@@ -205,6 +205,14 @@ class Gate:
         if lease.failure:
             raise lease.failure
         return self.preview(ended) if current else await load_run(store, self.row.scope, self.row.id)
+
+    def leave(self) -> None:
+        """The owner's last act, however the run ended."""
+        self.store.leases.drop(self.lease)
+        if parent := self.parent:
+            parent._children.discard(self)
+            if not parent._children:
+                self.store.leases.idle.discard(parent.lease)
 
     def _lease_changed(self) -> None:
         with contextlib.suppress(RuntimeError):  # the loop has closed

@@ -34,7 +34,7 @@ class _Factory:
 
     def __call__(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
         frame = current.get() if options.get("context") is None else None
-        if frame is None or not frame.gate.in_workflow:
+        if frame is None or not frame.gate.in_workflow or loop is not frame.gate.loop:
             return self._make(loop, work, options)
         here = place(frame)
         move(frame, "branch", here)

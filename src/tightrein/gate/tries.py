@@ -58,6 +58,8 @@ async def try_once(gate: Gate, intent: ToolIntent, effect: ToolEffect, action: A
         raise
     finally:
         frame.close()
+    if frame.active:  # or the next try would take a write that is still running for a crashed one
+        await frame.settle()
     if frame.ending or (frame.starved and frame.reentrant):
         raise frame.ending or Starved(frame.starved)
     if intent.call.effect not in SAFE_TO_RERUN:
