@@ -34,6 +34,8 @@ def type_of(field: Any) -> Any:
     limits = {"text": ["choices" if "choices" in spec else "pattern"], "boolean": []}.get(name, ["minimum", "maximum"])
     if stray := spec.keys() & {"choices", "pattern", "minimum", "maximum"} - set(limits):
         raise ConfigError(f"{min(stray)} does not go with {'choices' if 'choices' in limits else name}. Remove one.")
+    if name == "integer" and any(isinstance(spec.get(limit), float) for limit in limits):
+        raise ConfigError("The minimum and maximum of an integer are whole numbers. Round them, or use type: number.")
     whole = pattern(f"^(?:{pattern(spec['pattern']).pattern})$") if "pattern" in spec else None
     kind: Any = Literal[tuple(spec["choices"])] if "choices" in spec else _TYPES[name]
     kind = Annotated[kind, pydantic.Field(ge=spec.get("minimum"), le=spec.get("maximum"), pattern=whole)]

@@ -177,7 +177,10 @@ async def _once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType)
 def _moved(url: URL, response: aiohttp.ClientResponse) -> URL | None:
     if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
         return None
-    target = url.join(URL(response.headers["Location"]))
+    try:
+        target = url.join(URL(response.headers["Location"]))
+    except ValueError:
+        return None
     return target if (target.scheme, target.host, target.port) == (url.scheme, url.host, url.port) else None
 
 

@@ -4,6 +4,7 @@ Only YAML's syntax is used. The schema says what a value is, so `no`, `010` and 
 """
 
 import contextlib
+import os
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -35,12 +36,13 @@ _SLIPS = {
     r"^ *\t": "It is indented with a tab. Use spaces.",
     r"^[ -]*(\w+:)? *[\u3000\xa0]": "It has a full-width or no-break space. Type plain spaces.",
     r"(^[ -]*|[{,] *)\w+ *：": 'It has a full-width colon. Type a plain ":" and a space.',
-    r"(^ *|[{,] *)\w+:[^\s/]": "Put a space after the colon.",
+    r"^([^\[]*[{,])? *\w+:[^\s/]": "Put a space after the colon.",
 }
 _SYNTAX = {
     r"\t": "It has a tab. Use spaces.",
     r'"[^"]*\\': "Put text that has a backslash in single quotes.",
     r"^[ -]*\w+: +([{\[*&%@`]|[^\"'].*:( |$))": "Close any bracket, or if this is text, put it in quotes.",
+    r"^```": "Remove the lines of backticks around the text.",
     r"^---": "A file holds one document. Remove this line.",
 }
 
@@ -75,7 +77,7 @@ class Source:
 
     def beside(self, name: str) -> Path:
         """Short where it can be, since a document's path is shown to the model."""
-        path = self.path.parent.absolute() / Path(name).expanduser()
+        path = self.path.parent.absolute() / os.path.expanduser(name)
         return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
     def _parse(self) -> yaml.Node:
@@ -109,6 +111,10 @@ class Source:
             begun = lines[-1] if "flow" in str(error.context) or "scalar" in str(error.context) else lines[0]
             line, fix = slip or (begun, "Check its indentation against the lines above, and its quotes and brackets.")
             raise self._error(line, f"This is not YAML ({error.problem}). {fix}") from None
+        except ConfigError:
+            raise
+        except (ValueError, OverflowError):  # an escape for a character that there is not
+            raise self._error(parser.line + 1, "Put text that has a backslash in single quotes.") from None
         if node is None:
             raise self._error(1, "The file is empty. Begin it with agents:")
         return node
@@ -155,9 +161,11 @@ class Source:
         meant = [each for each in options if len(options) == 1 or each["required"][0] in pairs][:1]
         known = {key: inner for each in meant or options for key, inner in each.get("properties", {}).items()}
         schema, values = (meant or options)[0], dict[str, Any]()
-        for word, (key, _) in pairs.items():
+        for word, (key, value) in pairs.items():
             if known and word not in known:
-                raise self._wrong(key, f"{name} takes no key {word!r:.80}. {nearest(word, known)}", slipped=True)
+                split = getattr(node, "flow_style", False) and value.value == ""
+                fix = "Between braces, put text that has a comma in quotes." if split else nearest(word, known)
+                raise self._wrong(key, f"{name} takes no key {word!r:.80}. {fix}", slipped=True)
             if not re.search(schema.get("propertyNames", {}).get("pattern", ""), word):
                 why = f"{word!r:.80} cannot be a name. Use up to 64 English letters, digits and _, a letter first."
                 raise self._wrong(key, why, slipped=True)
@@ -183,14 +191,14 @@ class Source:
                 return None
             if options[0].get("required") == []:
                 return self._mapping(yaml.MappingNode("", [], node.start_mark, node.end_mark), options, name, 0)
-            raise self._wrong(node, f"{name} has no value. Give it one, or remove it.")
+            raise self._wrong(node, f"{name} has no value. Give it one, or remove it.", slipped=True)
         if anything:
             options = [{"type": ["boolean", "number", "string"] if plain else "string"}]
         truths = {"true": True, "false": False} | ({} if anything else {"yes": True, "no": False})
         for option in options:
             for kind in _kinds(option):
-                if kind == "string" and text in option.get("enum", [text]):
-                    return text
+                if kind == "string" and (word := _choice(text, option)) is not None:
+                    return word
                 if kind == "boolean" and text.lower() in truths:
                     return truths[text.lower()]
                 if kind in ("integer", "number") and re.fullmatch(_WHOLE, text):
@@ -220,6 +228,10 @@ class Source:
 
 def _is_plain(node: yaml.Node) -> bool:
     return isinstance(node, yaml.ScalarNode) and not node.style
+
+
+def _choice(text: str, schema: Schema) -> str | None:
+    return next((word for word in schema.get("enum", [text]) if word.lower() == text.lower()), None)
 
 
 def _kinds(schema: Schema) -> list[str]:
