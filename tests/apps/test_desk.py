@@ -204,9 +204,15 @@ def test_the_amount_is_the_orders_whatever_the_message_says():
     assert desk().run("The price was ¥199. Refund A1006.").output == "We have refunded ¥59.00 for order A1006."
 
 
-def test_the_model_picks_among_several_orders_and_named_ones_need_no_model():
-    run = desk(order="a1007").run("A1006 is lovely, A1007 is too small. I want a refund.")
-    assert (run.usage.requests, remedies()) == (1, {"A1007": "refunded"})
+def test_the_order_that_a_model_picks_among_several_is_offered_and_not_paid():
+    run = desk(order="a1006").run("A1006 is fine, A1007 is torn. I want a refund.")
+    assert (run.usage.requests, remedies()) == (1, {})
+    assert run.output.endswith('reply "refund A1006".') and "A1007" not in run.output
+
+
+def test_orders_that_the_request_names_need_no_model_and_one_does_not_hold_up_another():
+    desk().run("A1006 is fine, but the slippers are torn. Refund A1007.")
+    assert remedies() == {"A1007": "refunded"}
     run = desk().run("Refund A1004, A1006")
     assert (run.usage.requests, run.pending[0].arguments["order_id"]) == (0, "A1004")
     assert remedies() == {"A1007": "refunded", "A1006": "refunded"}

@@ -98,6 +98,7 @@ def make_refund(model: Model) -> Workflow[str, str]:
         if len(ids) > 1 and not order_ids(request) and not is_only_order_ids(message):
             run = await extractor.arun(message)
             ids = [id for id in order_ids(run.output.order_id) if id in written][:1] if run.status == "done" else []
+            request = ""  # a small model picks the wrong one at times, so the customer confirms it
         if not written:  # an order from earlier in the conversation is offered, but not assumed
             ids, request = order_ids(*said[-2:-1])[-1:], ""
         if not ids:
