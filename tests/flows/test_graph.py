@@ -216,6 +216,14 @@ def test_an_endless_cycle_has_a_default_limit_and_a_long_line_is_not_cut():
     assert line(*[bump] * 120).run("x").output.count == 120
 
 
+@pytest.mark.parametrize("seconds", [0, 0.01, 0.02, 0.03])
+def test_a_graph_out_of_time_is_stopped_and_goes_on_with_more(seconds):
+    run = loop(bump, 10**9).run("x", id="t", budget=Budget(seconds=seconds, steps=10**9))
+    assert (run.status, run.reason) == ("stopped", "time")
+    run = loop(bump, len(run.path) + 2).resume("t", budget=Budget(seconds=600))
+    assert run.output.count == len(run.path)
+
+
 class Kind(enum.Enum):
     REFUND = "refund"
 

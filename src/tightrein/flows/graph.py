@@ -14,7 +14,7 @@ import msgspec
 from ..errors import Block, ConfigError, Diverged, HandOff, StepFailed, TightreinError
 from ..gate.budget import Budget
 from ..gate.frames import Frame
-from ..gate.gate import Gate
+from ..gate.gate import Gate, Halt
 from ..images import Content
 from ..journal.entries import Invocation, Reopened, ToolIntent, ToolResult
 from ..journal.store import Location
@@ -78,7 +78,12 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
 
         async def walk(_: Any) -> Any:
             with closing(Worker()) as worker:
-                return await self._walk(frame_for("A graph"), worker)
+                frame = frame_for("A graph")
+                try:
+                    return await self._walk(frame, worker)
+                except Halt as halt:
+                    frame.end(halt)
+                    await asyncio.sleep(0)  # where it is unwound
 
         walk.__annotations__ = {"_": state, "return": state}
         if isinstance(budget, Budget | None):
@@ -144,7 +149,7 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
 
     def _place(self, gate: Gate) -> tuple[Invocation | None, int, Any, patches.Parts]:
         """The node to enter, the number that have finished, and the state that they left."""
-        visits, id = gate.record.under.get("", ()), gate.row.id
+        visits, id = gate.record.under.get("", []), gate.row.id
         done = [visit.result.text for visit in visits if visit.result and visit.result.outcome == "ok"]
         call = visits[-1].call if visits else None
         if call and (call.effect != "node" or call.tool not in self.nodes):
