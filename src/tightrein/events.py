@@ -34,6 +34,8 @@ class Withdrawn:
 class Replied(Step):
     """A model call was answered, at this cost."""
 
+    within: tuple[str, ...] = ()  # for a child's, the step that leads to it in each run above
+
 
 @dataclass(frozen=True)
 class ToolCalled:
@@ -47,6 +49,8 @@ class ToolCalled:
 @dataclass(frozen=True)
 class ToolReturned(ToolStep):
     """A call has its result."""
+
+    within: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,12 @@
 import json
-import os
-import select
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 from loopback import Raw, calls, says
+from terminal import COMMAND, at_a_terminal, cli, ledger
 
 APP = """
 import os, pathlib, time
@@ -37,7 +35,6 @@ def pay(to: str):
 model = Model("m", base_url="{url}", price=Price(1, 2))
 agent = Agent(model, tools=[page, slow, pay, hand_off], {options})
 """
-COMMAND = [sys.executable, "-m", "tightrein"]
 
 
 @pytest.fixture
@@ -50,38 +47,11 @@ def app(serve):
     return write
 
 
-def cli(*words, input=""):
-    return subprocess.run([*COMMAND, *words], input=input, capture_output=True, text=True, timeout=60)
-
-
-def ledger():
-    return Path("ledger").read_text().split() if Path("ledger").exists() else []
-
-
 def until(condition):
     deadline = time.monotonic() + 30
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
-
-
-def at_a_terminal(words, dialogue):
-    """Runs the command on a pseudo-terminal, typing each answer once its prompt shows."""
-    ours, theirs = os.openpty()
-    process = subprocess.Popen([*COMMAND, *words], stdin=theirs, stdout=theirs, stderr=theirs)
-    os.close(theirs)
-    screen, seen, dialogue = b"", 0, list(dialogue)
-    try:
-        while select.select([ours], [], [], 30)[0] and (data := os.read(ours, 4096)):
-            screen += data
-            if dialogue and dialogue[0][0].encode() in screen[seen:]:
-                seen = len(screen)
-                os.write(ours, dialogue.pop(0)[1].encode())
-    except OSError:
-        pass  # the other side has closed
-    finally:
-        os.close(ours)
-    return process.wait(30), screen.decode()
 
 
 @pytest.mark.parametrize("target", ["app.py:agent", "app:agent"])
@@ -230,7 +200,7 @@ def test_text_from_users_and_models_stays_text(app):
         (["none.py:agent", "hi"], "no file"),
         (["none:agent", "hi"], "no module"),
         (["app.py:other", "hi"], "Try app.py:agent"),
-        (["support", "hi"], "Try support:parcel"),
+        (["support:other", "hi"], "support:parcel"),
         (["app.py:agent", " "], "input is empty"),
         (["app.py:agent", "hi", "--budget", "lots"], "not an amount"),
         (["app.py:agent", "hi", "--budget", "step=3"], "no field 'step'"),

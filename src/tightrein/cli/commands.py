@@ -3,8 +3,10 @@
 import contextlib
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,8 +14,9 @@ import typer
 
 from .. import images
 from ..agent.agent import Agent
-from ..agent.runnable import new_id, scope_key
+from ..agent.runnable import Runnable, new_id, scope_key
 from ..errors import ConfigError, RunFailed, SessionBusy, TightreinError
+from ..flows.graph import Graph
 from ..gate.budget import Budget
 from ..gate.claims import Claim
 from ..gate.pending import Pending
@@ -22,7 +25,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import hints, live, memory, render, targets
+from . import hints, live, memory, render, schema, targets
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -40,7 +43,7 @@ app = typer.Typer(
 @app.command()
 def run(
     target: Target,
-    input: Annotated[str, typer.Argument(help="The message, or - to read it from standard input.")],
+    input: Annotated[str, typer.Argument(help="Text or JSON, or - to read it from standard input.")],
     id: Annotated[str | None, typer.Option(help="The same id returns the finished run, or resumes it.")] = None,
     session: Session = None,
     scope: Scope = None,
@@ -49,12 +52,16 @@ def run(
     json: Json = False,
     db: Db = None,
 ) -> None:
-    """Run an agent, showing each step and its cost."""
+    """Run an agent, workflow or graph, showing each step and its cost."""
     agent, target, store = _load(target, db)
     text = to_text(sys.stdin.read().removeprefix("\ufeff") if input == "-" else input)
-    text, pictures = images.content([text, *map(images.image, image)] if image else text)
-    claim = Claim(agent.name, id or new_id(), scope_key(scope), text, session, _budget(budget), None, target, pictures)
-    raise typer.Exit(_turn(agent, store, claim, json))
+    if image and not isinstance(agent, Agent):
+        raise ConfigError(
+            f"--image is for an agent, and {agent.name} is a workflow. Give it the picture's path as input."
+        )
+    given = [text, *map(images.image, image)] if image else text
+    claim = agent._claim(given, id or None, session, scope, _budget(budget), None)
+    raise typer.Exit(_turn(agent, store, replace(claim, target=target), json))
 
 
 @app.command()
@@ -68,7 +75,19 @@ def chat(target: Target, session: Session = None, scope: Scope = None, budget: L
     with contextlib.suppress(EOFError):
         while (text := to_text(live.prompt("> "))) not in ("/exit", "/quit"):
             if text:
-                _turn(agent, store, Claim(agent.name, new_id(), scope_key(scope), text, session, limits, target=target))
+                _turn(agent, store, replace(agent._claim(text, None, session, scope, limits, None), target=target))
+
+
+@app.command()
+def draw(target: Target) -> None:
+    """Print a graph as a Mermaid flowchart."""
+    with contextlib.redirect_stdout(sys.stderr):
+        found, _ = targets.load(target)
+    if not isinstance(found, Graph):
+        raise ConfigError(
+            f"{found.name} is not a Graph, so its path is known only once it has run. `tightrein show ID` shows that."
+        )
+    print(found.mermaid())
 
 
 @app.command()
@@ -83,9 +102,14 @@ def resume(
     *given, id = names
     if len(given) > 1:
         raise ConfigError("resume takes ID, or TARGET and ID.")
-    target = given[0] if given else read_run(open_store(db), scope_key(scope), id)._record.started.target
+    if given:
+        target = given[0]
+    elif (root := hints.root_of(read_run(open_store(db), scope_key(scope), id))).id == id:
+        target = root._record.started.target
+    else:
+        raise ConfigError(f"Run {id!r} is a child, and goes on only under its root. Resume {root.id!r}.")
     if not target:
-        raise ConfigError(f"Run {id!r} was started from Python, so name its agent: tightrein resume file.py:name ID")
+        raise ConfigError(f"Run {id!r} was started from Python, so name its target: tightrein resume file.py:name ID")
     agent, _, store = _load(target, db)
     store = store if given else open_store(db)
     raise typer.Exit(_turn(agent, store, Claim(agent.name, id, scope_key(scope), budget=_budget(budget)), json))
@@ -100,7 +124,7 @@ def runs(
     json: Json = False,
     db: Db = None,
 ) -> None:
-    """List the newest runs."""
+    """List the newest runs. `show` has their children."""
     if status not in (None, "queued", "running", *EXIT_CODES):
         raise ConfigError(f"There is no status {status!r}. Use queued, running, {', '.join(EXIT_CODES)}.")
     store, found = open_store(db), []
@@ -123,7 +147,7 @@ def show(
     json: Json = False,
     db: Db = None,
 ) -> None:
-    """Show a run's steps, with arguments, results, tokens, cost and time."""
+    """Show a run's steps and children, with arguments, results, tokens, cost and time."""
     found = read_run(open_store(db), scope_key(scope), id)
     if json:
         print(to_text(render.as_json(found)))
@@ -171,6 +195,22 @@ def resolve(
         pending.retry(by=by or live.user()) if retry else pending.resolve(result, by=by or live.user())
 
 
+@app.command(context_settings={"ignore_unknown_options": True})  # so that -5 is a value
+def answer(
+    id: Id,
+    value: Annotated[str, typer.Argument(help="Text, a number, yes or no, or JSON, as the question asks.")],
+    step: Which = None,
+    by: By = None,
+    scope: Scope = None,
+    db: Db = None,
+) -> None:
+    """Answer a workflow's question. `resume` then goes on."""
+    if re.fullmatch(r"--[a-z-]+(=.*)?", value) and "--" not in sys.argv:
+        raise ConfigError(f"There is no option {value}. If it is the answer, put -- before it.")
+    with _deciding("question", "Answered:", id, step, scope, db) as pending:
+        pending.answer(value, by=by or live.user())
+
+
 @app.command()
 def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
     """Cancel a run for good. A write that is running finishes."""
@@ -185,6 +225,7 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
 
 app.command()(memory.memory)
 app.command()(memory.forget)
+app.command()(schema.schema)
 
 
 @app.command()
@@ -202,14 +243,14 @@ def models(
         render.out.print(render.price_table(listed, unit))
 
 
-def _load(target: str, db: Path | None) -> tuple[Agent[Any], str, Store]:
+def _load(target: str, db: Path | None) -> tuple[Runnable[Any, Any], str, Store]:
     with contextlib.redirect_stdout(sys.stderr):
         agent, target = targets.load(target)
-    render.say(f"{agent.name} on {agent.model.name}", "dim")
+    render.say(f"{agent.name} on {agent.model.name}" if isinstance(agent, Agent) else agent.name, "dim")
     return agent, target, open_store(db or agent.journal)
 
 
-def _turn(agent: Agent[Any], store: Store, claim: Claim, json: bool = False) -> int:
+def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = False) -> int:
     screen = live.Screen(json)
     try:
         result = live.advance(agent, store, claim, screen)
@@ -240,11 +281,13 @@ def _deciding(kind: str, done: str, id: str, step: str | None, scope: str | None
     found = read_run(store, scope_key(scope), id)
     matching = [pending for pending in found.pending if pending.kind == kind and step in (None, pending.step)]
     if len(matching) != 1:
-        listed = "".join(f"\n  --step={pending.step}  {pending}" for pending in found.pending)
+        listed = "".join(f"\n  {shlex.quote(f'--step={pending.step}')}  {pending}" for pending in found.pending)
         problem = "Choose one with --step." if matching else f"It has no such undecided {kind}."
         raise ConfigError(f"Run {id!r} is {found.status}. {problem}{listed}")
-    yield matching[0]
-    render.say(f"{done} {matching[0].tool}({to_text(matching[0].arguments)}).")
+    yield (one := matching[0])
+    render.say(
+        f"{done} {one.arguments['question']}" if kind == "question" else f"{done} {one.tool}({to_text(one.arguments)})."
+    )
     hints.tell_how_to_continue(store, read_run(store, scope_key(scope), id))
 
 

@@ -3,13 +3,16 @@
 import shlex
 import shutil
 import sys
+from functools import partial
 from typing import Any
 
-from ..gate.run import Run
-from ..journal.store import Store, open_store
+from ..gate.run import Run, read_run
+from ..journal.sqlite import Connection
+from ..journal.store import Row, Store, open_store
 from . import render
 
 _BUDGET_FIELDS = {"cost": "cost", "tokens": "tokens", "steps": "steps", "time": "seconds"}
+_DECISIONS = {"approval": ["approve"], "unknown": ["resolve", "RESULT"], "question": ["answer", "VALUE"]}
 
 
 def command(verb: str, store: Store, scope: str | None, *words: str, **options: str | None) -> str:
@@ -22,14 +25,29 @@ def command(verb: str, store: Store, scope: str | None, *words: str, **options: 
 
 
 def tell_how_to_continue(store: Store, run: Run[Any]) -> None:
+    run = root_of(run)
     if run.status not in ("waiting", "failed", "stopped"):
         return
     commands = []
     for pending in run.pending:
-        verb, result = ("approve", []) if pending.kind == "approval" else ("resolve", ["RESULT"])
-        # With its step, so that the same line run twice cannot approve a later call.
-        commands.append(command(verb, store, run.scope, run.id, *result, step=pending.step))
+        if pending.kind in _DECISIONS:
+            verb, *value = _DECISIONS[pending.kind]
+            # With its step, so that the same line run twice cannot approve a later call.
+            commands.append(command(verb, store, run.scope, run.id, *value, step=pending.step))
+    due = min((pending.until for pending in run.pending if pending.until), default=None)
+    when = f", {render.when_due(due)}" if due and not commands else ""
     target = [] if run._record.started.target else ["TARGET"]
     field = _BUDGET_FIELDS.get(run.reason or "") if run.status == "stopped" else None
     commands.append(command("resume", store, run.scope, *target, run.id, budget=field and f"{field}=NEW_TOTAL"))
-    render.say(f"To continue:\n  {' && '.join(commands)}")
+    render.say(f"To continue{when}:\n  {' && '.join(commands)}")
+
+
+def root_of(run: Run[Any]) -> Run[Any]:
+    store, row = run._store, run._row
+    while row.parent:
+        [row] = store.database.read(partial(_parent, store, row))
+    return run if row is run._row else read_run(store, row.scope, row.id)
+
+
+def _parent(store: Store, row: Row, db: Connection) -> list[Row]:
+    return store._rows(db, "WHERE key = ?", row.parent)

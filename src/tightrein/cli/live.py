@@ -2,14 +2,16 @@
 
 import contextlib
 import getpass
+import re
 import sys
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..agent.agent import Agent
+from ..agent.runnable import Runnable
 from ..agent.streaming import blocking_events
-from ..errors import AlreadyDecided
+from ..errors import AlreadyDecided, ConfigError
 from ..events import Event, Finished, Reasoning, Replied, Text, ToolCalled, ToolReturned, Withdrawn
 from ..gate.claims import Claim
 from ..gate.pending import Pending
@@ -25,6 +27,7 @@ class Screen:
         self._answers = sys.stdout.isatty() and not json
         self._file = sys.stdout if self._answers else sys.stderr
         self._writing: type | None = None
+        self._inside: list[str] = []  # the steps whose headings the last line stands under
         self.answered = False
 
     def show(self, event: Event) -> None:
@@ -40,13 +43,27 @@ class Screen:
             return
         self._end_line()
         if isinstance(event, Replied):
-            render.err.print(render.step_line(event))
+            render.err.print(render.indented(render.step_line(event), self._go_under(event.within)))
         elif isinstance(event, ToolReturned):
-            render.err.print(" ", render.call_line(event))
+            *above, own = event.key.split("/")
+            depth = self._go_under([*event.within, *above]) + own[0].isdigit() * ("-" not in own)
+            render.err.print(render.indented(render.call_line(event), depth))
         elif isinstance(event, ToolCalled | Withdrawn):
             self.answered = False
             if isinstance(event, Withdrawn):
                 render.say(f"(That was withdrawn. {event.reason})", "yellow")
+
+    def _go_under(self, keys: Iterable[str]) -> int:
+        """Prints the headings that are missing above a line, as after a parallel branch's, and gives its depth."""
+        path, depth = [part for key in keys for part in key.split("/")], 0
+        for end, part in enumerate(path, 1):
+            # A model's call has only a number, and stands under its step.
+            name = "" if re.fullmatch(r"[\d.]+", part) else re.sub(r"(-[0-9a-f]{6})?-\d+$", "", part)
+            if name and self._inside[:end] != path[:end]:
+                render.say(f"{'  ' * depth}{name}:", "bold")
+            depth += 1
+        self._inside = path
+        return depth
 
     def _end_line(self) -> None:
         if self._writing:
@@ -54,7 +71,7 @@ class Screen:
             self._writing = None
 
 
-def _watch(agent: Agent[Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
+def _watch(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
     stream = blocking_events(partial(agent._driver.advance, store, claim))
     # What tools print is progress, not the answer.
     with contextlib.redirect_stdout(sys.stderr), contextlib.closing(stream):
@@ -64,10 +81,13 @@ def _watch(agent: Agent[Any], store: Store, claim: Claim, screen: Screen) -> Run
     return event.run
 
 
-def advance(agent: Agent[Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
+def advance(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
     """Runs until the run ends, or waits for something that nobody at this terminal decides."""
     run = _watch(agent, store, claim, screen)
-    while run.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty() and all(map(_ask, run.pending)):
+    while run.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty():
+        open = [pending for pending in run.pending if pending.kind != "timer"]
+        if (run.pending and not open) or not all(map(_ask, open)):
+            break
         run = _watch(agent, store, replace(claim, budget=None), screen)
     return run
 
@@ -76,6 +96,8 @@ def _ask(pending: Pending) -> bool:
     """False if the person leaves it for later."""
     render.say(str(pending), "bold yellow")
     try:
+        if pending.kind == "question":
+            return _answer(pending)
         if pending.kind == "approval":
             if (yes := _choose("Approve? [y]es, [n]o, or Enter for later: ")) is None:
                 return False
@@ -89,6 +111,16 @@ def _ask(pending: Pending) -> bool:
     except AlreadyDecided as error:
         render.say(str(error))
     return True
+
+
+def _answer(pending: Pending) -> bool:
+    while value := prompt(f"Answer{render.wanted(pending)}, or Enter for later: "):
+        try:
+            pending.answer(value, by=user())
+            return True
+        except ConfigError as error:
+            render.say(str(error), "red")
+    return False
 
 
 def _choose(question: str) -> bool | None:

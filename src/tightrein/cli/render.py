@@ -3,7 +3,8 @@
 import logging
 import re
 import sys
-from datetime import datetime
+from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -12,6 +13,8 @@ from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
+from ..gate.pending import Pending
+from ..gate.record import Record, total
 from ..gate.run import Run, Saving, Step, ToolStep
 from ..jsontext import to_text
 from ..money import Money, Price, Usage
@@ -90,7 +93,41 @@ def _is_aside(step: Step) -> bool:
 
 
 def _count(run: Run[Any]) -> int:
-    return sum(not _is_aside(step) for step in run.steps)
+    return sum(not _is_aside(step) for step in run.steps) + len(_taken(run, ""))
+
+
+def _taken(run: Run[Any], prefix: str) -> list[str]:
+    """The keys of the steps that code took there, as opposed to the calls that a model asked for."""
+    keys = (state.step for state in run._record.under.get(prefix, ()))
+    return [key for key in keys if not re.fullmatch(r"\d+\.\d+", key)]
+
+
+def indented(line: Text, depth: int) -> Text:
+    return Text("\n").join(Text("  " * depth).append(part) for part in line.split())
+
+
+def when_due(until: datetime) -> str:
+    left = (until - datetime.now(UTC)).total_seconds()
+    size, unit = next(
+        (each for each in ((86400, "days"), (3600, "hours"), (60, "minutes")) if left >= 2 * each[0]), (1, "s")
+    )
+    return f"in {max(left / size, 1):.0f} {unit}" if left > 0 else "now that it is due"
+
+
+def wanted(question: Pending) -> str:
+    """What kind of answer fits, as an aside."""
+    schema = question.arguments["schema"]
+    if "enum" in schema:
+        return safe(f" ({' / '.join(map(to_text, schema['enum']))})")
+    if "properties" in schema:
+        return safe(f" (JSON with {', '.join(schema['properties'])})")
+    kinds = {
+        "boolean": " (yes / no)",
+        "integer": " (a whole number)",
+        "number": " (a number)",
+        "array": " (a JSON list)",
+    }
+    return kinds.get(str(schema.get("type")), "")
 
 
 def step_line(step: Step) -> Text:
@@ -108,26 +145,43 @@ def _saving_line(saving: Saving, width: int | None) -> Text:
     return line.append(f"  {', '.join(amounts)}".rstrip(), "dim")
 
 
-def call_line(call: ToolStep, width: int | None = 100) -> Text:
-    line = Text.assemble((safe(call.tool), "cyan"), f" {_clip(to_text(call.arguments), width)}  ", _status(call.status))
-    facts = [f"{call.seconds:.2f} s"] * (call.result is not None) + [f"decided by {call.decided_by}"] * bool(
-        call.decided_by
-    )
-    line.append(safe(f"  {', '.join(facts)}".rstrip()), "dim")
+def call_line(call: ToolStep, width: int | None = 100, cost: str = "") -> Text:
+    shown, by_code = call.arguments, "-" in call.key
+    if by_code and call.tool == "ask" and shown.keys() == {"question", "schema"}:
+        shown = {"question": shown["question"]}
+    elif by_code and call.tool == "sleep" and isinstance(until := shown.get("until"), float):
+        shown = {"until": f"{datetime.fromtimestamp(until).astimezone():%Y-%m-%d %H:%M:%S %z}"}
+    arguments = f" {_clip(to_text(shown), width)}" if shown or not by_code else ""
+    line = Text.assemble((safe(call.tool), "cyan"), f"{arguments}  ", _status(call.status))
+    facts = [
+        cost,
+        "" if call.result is None else f"{call.seconds:.2f} s",
+        call.decided_by and f"decided by {call.decided_by}",
+    ]
+    line.append(safe(f"  {', '.join(filter(None, facts))}".rstrip()), "dim")
     return line.append(f"\n    {_clip(call.result, width)}", "dim") if call.result else line
 
 
-def summary(run: Run[Any]) -> Text:
+def summary(run: Run[Any], title: Text | None = None) -> Text:
     reason = f" ({_clip(run.reason, 100)})" if run.reason and run.reason != run.status else ""
     steps = f"{_count(run)} step{'s' * (_count(run) != 1)}"
-    return Text.assemble(f"run {run.id}: ", _status(run.status), f"{reason}, {steps}, {_spend(run.cost, run.usage)}")
+    facts = f"{reason}, {steps}, {_spend(run.cost, run.usage)}"
+    return Text.assemble(title or f"run {run.id}", ": ", _status(run.status), facts)
 
 
 def tree(run: Run[Any], width: int | None) -> Tree:
-    root = Tree(summary(run))
+    return _fill(Tree(summary(run)), run, width)
+
+
+def _fill(root: Tree, run: Run[Any], width: int | None) -> Tree:
     facts = {"agent": run.agent, "scope": run.scope, "session": run.session}
     facts["model"] = ", ".join(dict.fromkeys(step.model for step in run.steps))
-    root.add(Text(safe(", ".join(f"{name} {value}" for name, value in facts.items() if value)), "dim"))
+    if run._row.parent:  # its heading and its root have said the rest
+        del facts["agent"], facts["scope"]
+    elif _taken(run, ""):
+        facts = {"graph" if run.path else "workflow": facts.pop("agent")} | facts
+    if known := ", ".join(f"{name} {value}" for name, value in facts.items() if value):
+        root.add(Text(safe(known), "dim"))
     root.add(Text.assemble(("input  ", "bold"), _clip(run.input, width)))
     for fact in run._record.recalled or ():
         root.add(Text.assemble(("recalled  ", "bold"), _clip(fact, width)))
@@ -139,15 +193,37 @@ def tree(run: Run[Any], width: int | None) -> Tree:
             text = _clip(step.text, width)
             branch.add(Text(f"noted: {text}", "dim") if _is_aside(step) else Text(text))
         for call in step.calls:
-            branch.add(Text(f"{call.key} ").append(call_line(call, width)))
+            _add_steps(branch.add(Text(f"{call.key} ").append(call_line(call, width))), run, f"{call.key}/", width)
         if step.note:
             branch.add(Text(_clip(step.note, width), "yellow"))
-    if run.savings:
+    _add_steps(root, run, "", width)
+    if _taken(run, "checks/"):
+        _add_steps(root.add(Text("checks", "bold")), run, "checks/", width)
+    if run.savings and not run._row.parent:  # a root's take in its children's
         branch = root.add(Text("savings", "bold"))
         for saving in run.savings:
             branch.add(_saving_line(saving, width))
-    root.add(Text.assemble(("text  ", "bold"), safe(run.text)))
+    root.add(Text.assemble(("text  ", "bold"), _clip(run.text, width if run._row.parent else None)))
     return root
+
+
+def _add_steps(branch: Tree, run: Run[Any], prefix: str, width: int | None) -> None:
+    for key in _taken(run, prefix):
+        if key in run._record.children:
+            child: Run[Any] = Run(run._store, *run._record.children[key])
+            _fill(branch.add(summary(child, Text(safe(child.agent), "cyan"))), child, width)
+            continue
+        usage, cost = total(request for record in _below(run, key) for request in record.all_requests())
+        line = call_line(run.call(key), width, _cost(cost, usage) if usage.requests else "")
+        _add_steps(branch.add(line), run, f"{key}/", width)
+
+
+def _below(run: Run[Any], key: str) -> Iterator[Record]:
+    """The children that were run inside a step."""
+    if key in run._record.children:
+        yield run._record.children[key][1]
+    for inner in _taken(run, f"{key}/"):
+        yield from _below(run, inner)
 
 
 def table(runs: list[Run[Any]]) -> Table:
@@ -185,13 +261,16 @@ def as_json(run: Run[Any], *, steps: bool = True) -> dict[str, Any]:
     names = ("id", "agent", "scope", "session", "status", "reason", "input", "text")
     fields = {name: getattr(run, name) for name in names} | _spend_fields(run.cost, run.usage)
     fields["pending"] = [
-        {key: getattr(p, key) for key in ("kind", "step", "tool", "arguments", "note")} for p in run.pending
+        {key: getattr(p, key) for key in ("kind", "step", "tool", "arguments", "note", "until")} for p in run.pending
     ]
     if steps:
         fields["recalled"] = run._record.recalled or ()
         fields["steps"] = [
             vars(step) | {"purpose": _purpose(step)} | _spend_fields(step.cost, step.usage) for step in run.steps
         ]
+        taken = (key for prefix in run._record.under for key in _taken(run, prefix))
+        fields["calls"], fields["path"] = [vars(run.call(key)) for key in taken], run.path
+        fields["children"] = [{"step": child._record.started.step} | as_json(child) for child in run.children]
         fields["savings"] = [vars(saving) | _cost_fields(saving.cost) for saving in run.savings]
     return fields
 

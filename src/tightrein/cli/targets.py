@@ -1,36 +1,48 @@
-"""Finding the agent that a TARGET names."""
+"""Finding the agent, workflow or graph that a TARGET names."""
 
 import importlib
 import importlib.util
 import os
 import pkgutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from .. import apps
-from ..agent.agent import Agent
+from ..agent.runnable import Runnable
 from ..errors import ConfigError
 
+_YAML = (".yaml", ".yml")
 
-def load(target: str) -> tuple[Agent[Any], str]:
-    """The agent, and a spelling of the target that finds it again from another folder."""
+
+def load(target: str) -> tuple[Runnable[Any, Any], str]:
+    """What it names, and a spelling of the target that finds it again from another folder."""
     source, colon, name = target.rpartition(":")
-    if not colon or not name.isidentifier():
+    if not colon or not (name.isidentifier() or source.lower().endswith(_YAML)):
         source, name = target, ""
+    typed, source = source, os.path.abspath(source) if source.lower().endswith((".py", *_YAML)) else source
+    found = {key: value for key, value in _contents(source).items() if isinstance(value, Runnable)}
+    if not name and found and ("app" in found or len(set(map(id, found.values()))) == 1):
+        name = "app" if "app" in found else next(iter(found))
+    if name not in found:
+        choices = ", ".join(f"{typed}:{key}" for key in found)
+        problem = "names no agent, workflow or graph" if name or not found else "holds several, and none is named app"
+        raise ConfigError(f"{target!r} {problem}. " + (f"Try {choices}." if choices else f"{source} has none."))
+    return found[name], f"{source}:{name}"
+
+
+def _contents(source: str) -> Mapping[str, object]:
+    if source.lower().endswith(_YAML):
+        from ..flows import nocode
+
+        return nocode.load(source)
     if source.endswith(".py"):
-        source = os.path.abspath(source)
-        module = _from_file(Path(source))
-    elif source in {app.name for app in pkgutil.iter_modules(apps.__path__)}:
-        module = importlib.import_module(f"{apps.__name__}.{source}")
-    else:
-        module = _from_module(source)
-    agents = {key: value for key, value in vars(module).items() if isinstance(value, Agent)}
-    if name not in agents:
-        choices = ", ".join(f"{target.removesuffix(f':{name}')}:{key}" for key in agents)
-        raise ConfigError(f"{target!r} names no agent. " + (f"Try {choices}." if choices else f"{source} has none."))
-    return agents[name], f"{source}:{name}"
+        return vars(_from_file(Path(source)))
+    if source in {app.name for app in pkgutil.iter_modules(apps.__path__)}:
+        return vars(importlib.import_module(f"{apps.__name__}.{source}"))
+    return vars(_from_module(source))
 
 
 def _from_file(path: Path) -> ModuleType:
@@ -53,4 +65,6 @@ def _from_module(name: str) -> ModuleType:
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # one of the module's own imports is missing
-    raise ConfigError(f"There is no module {name!r}. A target is file.py:name, module:name or support:parcel.")
+    raise ConfigError(
+        f"There is no module {name!r}. A target is file.py, file.yaml, a module or an app such as support."
+    )
