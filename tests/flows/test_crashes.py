@@ -299,3 +299,44 @@ def test_an_idempotent_step_that_is_retried_by_hand_keeps_its_key_through_a_cras
 
     assert fork(lambda: flow.run(None, id="t"))[1]() == -signal.SIGKILL
     assert flow.resume("t").output == "charged" and len(set(noted())) == 1
+
+
+def change_root(change):
+    """As another process would, so that this one is not told."""
+    with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
+        db.execute(f"UPDATE runs SET {change} WHERE parent IS NULL")
+
+
+def test_a_child_is_not_taken_up_under_a_root_that_has_just_been_cancelled():
+    pay, passes = tool(lambda: note("paid"), name="pay", effect="write"), itertools.count()
+
+    @workflow
+    async def child(_):
+        await step(pay)
+
+    @workflow
+    async def flow(_):
+        if next(passes):
+            change_root("status = 'cancelled'")
+        await step(child, None)
+
+    flow.run(None, id="t").pending[0].approve()
+    assert flow.resume("t").status == "cancelled" and noted() == []
+
+
+def test_every_write_that_was_running_when_the_lease_was_lost_is_recorded():
+    together = asyncio.Barrier(3)
+
+    @tool(effect="write", approve=False)
+    async def pay(n: int) -> int:
+        if await together.wait() == 0:
+            change_root("epoch = epoch + 1, owner = NULL")
+        await together.wait()
+        note(n)
+        return n
+
+    @workflow
+    async def flow(_):
+        return await asyncio.gather(*(step(pay, n) for n in range(3)))
+
+    assert flow.run(None).output == [0, 1, 2] and len(noted()) == 3
