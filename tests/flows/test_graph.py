@@ -1,6 +1,7 @@
 import asyncio
 import enum
 import json
+import math
 import sqlite3
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from typing import Annotated, Any, Literal, NotRequired
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel, Field, PlainSerializer, model_validator
+from pydantic import BaseModel, Field, PlainSerializer, SecretStr, model_validator
 from typing_extensions import TypedDict
 
 from tightrein import (
@@ -186,6 +187,17 @@ def test_a_node_sees_the_same_state_with_and_without_a_resume(kind, value):
     )
     answered(graph, graph.run({}))
     assert seen[0] == seen[1]
+
+
+@pytest.mark.parametrize(("kind", "value"), [(SecretStr, "key"), (float, math.inf)])
+def test_a_value_that_json_would_lose_is_refused_at_its_node(kind, value):
+    with pytest.raises(RunFailed, match="node 'n0' returned does not fit"):
+        line(lambda _: {"value": value}, state=TypedDict("S", {"value": NotRequired[kind]})).run({})
+
+
+def test_an_input_that_could_not_be_replayed_starts_nothing():
+    with pytest.raises(ConfigError, match="does not fit"):
+        line(bump, state=TypedDict("S", {"value": float})).run({"value": math.inf})
 
 
 def test_a_change_in_place_counts_once_though_its_node_is_entered_again():

@@ -34,8 +34,9 @@ class StateType:
             required = {name: name in kind.__required_keys__ for name in kind.__annotations__}
         else:
             raise ConfigError(f"{owner} is {kind!r:.80}. Give a pydantic model, a dataclass or a TypedDict.")
-        self._aliases = codec(kind, owner).schema.get("properties", ())  # which an input may use
-        adapter = pydantic.TypeAdapter(kind)
+        self._codec = codec(kind, owner)
+        self._aliases = self._codec.schema.get("properties", ())  # which an input may use
+        adapter: Any = self._codec._adapter  # the one that reads the run's input and output
         self.names = required.keys()
         self._required = [name for name, needed in required.items() if needed]
         self._validator, self._serializer = adapter.validator, adapter.serializer
@@ -54,9 +55,9 @@ class StateType:
                 input = {sole[0]: input}
         if isinstance(input, Mapping):
             self._refuse_unknown(input, self._aliases)
-        text = self._dump(self._validator.validate_python({} if input is None else input, by_name=True))
-        self.load(text)
-        return text.decode()
+        text = self._codec.dump(self._validator.validate_python({} if input is None else input, by_name=True))
+        patches.parts(text)  # refuses NaN and infinity, which are not JSON
+        return text
 
     def after(self, state: Any, returned: object) -> tuple[Any, patches.Parts]:
         """The state that a node has left, and its JSON. What it changed in place counts too."""
@@ -71,7 +72,10 @@ class StateType:
         state = self._validator.validate_python(fields, by_name=True, by_alias=False)
         if self._is_plain:  # then that is a whole new copy, and just what its JSON would give
             return state, {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in self.fields(state).items()}
-        return self.load(text := self._dump(state)), patches.parts(text)
+        text = self._serializer.to_json(state, by_alias=True, round_trip=True, warnings=False)
+        if b"**********" in text:
+            self._codec.dump(state)  # which refuses a secret
+        return self.load(text), patches.parts(text)
 
     def fields(self, state: Any) -> Mapping[str, Any]:
         if self._is_dict:
@@ -81,9 +85,6 @@ class StateType:
 
     def load(self, text: bytes) -> Any:
         return self._validator.validate_json(text)
-
-    def _dump(self, state: object) -> bytes:
-        return self._serializer.to_json(state, by_alias=True, round_trip=True, warnings=False)
 
     def _refuse_unknown(self, given: Mapping[str, Any], aliases: Iterable[str] = ()) -> None:
         if not given.keys() <= self.names and (unknown := [key for key in given if key not in (*self.names, *aliases)]):
