@@ -6,9 +6,14 @@ from tightrein import errors, testing
 
 VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
     Tool ToolStep Usage events hand_off image tool
-    Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document"""
+    Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
+    Claim NearCopies Verdict confident corroborate evidence self_check supported vote
+    Graph Branch END load_yaml
+    each retrying planner team hand_to
+    Workflow workflow step ask sleep this_call"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit
-    ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff"""
+    ProviderError RunConflict RunFailed RunNotFound SessionBusy TightreinError ToolError Block HandOff
+    StepFailed StepRefused"""
 
 
 def test_the_public_names_are_these():
@@ -24,5 +29,5 @@ def test_every_error_is_public_and_under_one_root():
 
 def test_importing_the_package_loads_nothing_heavy_and_writes_nothing(folder):
     loaded = subprocess.check_output([sys.executable, "-c", "import sys, tightrein; print(*sys.modules)"], text=True)
-    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs", "mcp", "PIL"}
+    heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs", "mcp", "PIL", "yaml"}
     assert heavy & set(loaded.split()) == set() and list(folder.iterdir()) == []

@@ -21,9 +21,27 @@ from .errors import (
     RunFailed,
     RunNotFound,
     SessionBusy,
+    StepFailed,
+    StepRefused,
     TightreinError,
     ToolError,
 )
+from .flows.copies import NearCopies
+from .flows.corroboration import corroborate
+from .flows.evidence import Claim, evidence, supported
+from .flows.graph import Graph
+from .flows.graph_edges import END, Branch
+from .flows.nocode import load as load_yaml
+from .flows.parallel import each
+from .flows.planner import planner
+from .flows.retry import retrying
+from .flows.self_check import self_check
+from .flows.steps import step
+from .flows.teams import hand_to, team
+from .flows.verdicts import Verdict
+from .flows.voting import confident, vote
+from .flows.waits import ask, sleep
+from .flows.workflow import Workflow, this_call, workflow
 from .gate.budget import Budget
 from .gate.call import Call
 from .gate.pending import Pending
@@ -45,13 +63,16 @@ from .tools.sandbox import Sandbox
 
 __all__ = [
     "DEFAULT_INSTRUCTIONS",
+    "END",
     "Agent",
     "AlreadyDecided",
     "BadKey",
     "Block",
+    "Branch",
     "Budget",
     "Call",
     "Cascade",
+    "Claim",
     "ConfigError",
     "ContentFiltered",
     "Context",
@@ -60,6 +81,7 @@ __all__ = [
     "Embeddings",
     "Fallback",
     "FreshStart",
+    "Graph",
     "HandOff",
     "Hit",
     "Image",
@@ -69,6 +91,7 @@ __all__ = [
     "Memory",
     "Model",
     "Money",
+    "NearCopies",
     "NoOutput",
     "OutOfCredit",
     "Pending",
@@ -84,15 +107,36 @@ __all__ = [
     "SessionBusy",
     "Step",
     "StepDown",
+    "StepFailed",
+    "StepRefused",
     "Tiers",
     "TightreinError",
     "Tool",
     "ToolError",
     "ToolStep",
     "Usage",
+    "Verdict",
+    "Workflow",
+    "ask",
+    "confident",
+    "corroborate",
     "document",
+    "each",
     "events",
+    "evidence",
     "hand_off",
+    "hand_to",
     "image",
+    "load_yaml",
+    "planner",
+    "retrying",
+    "self_check",
+    "sleep",
+    "step",
+    "supported",
+    "team",
+    "this_call",
     "tool",
+    "vote",
+    "workflow",
 ]

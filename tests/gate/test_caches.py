@@ -478,15 +478,15 @@ def test_another_input_image_scope_or_agent_is_another_task():
     def answers():
         agent = answering()
         runs = [agent.run("a"), agent.run("b"), agent.run(["a", png("red")]), agent.run(["a", png("blue")])]
-        runs += [agent.run("a", scope="li"), agent.run("a", scope="wang", deps={})]
+        runs += [agent.run("a", scope="li"), agent.run("a", scope="wang")]
         runs += [answering(**other).run("a") for other in ({"name": "b"}, {"instructions": "b"}, {"tools": [track]})]
         return [run.text for run in runs]
 
     assert answers() == answers() == [f"answer {n}" for n in range(1, 10)]
 
 
-@pytest.mark.parametrize("options", [{"session": "chat"}, {"deps": {"user": "li"}}])
-def test_a_session_or_unscoped_deps_neither_stores_nor_uses_an_answer(options):
+@pytest.mark.parametrize("options", [{"session": "chat"}, {"deps": {"user": "li"}}, {"deps": {}, "scope": "li"}])
+def test_a_session_or_deps_neither_stores_nor_uses_an_answer(options):
     agent = answering()
     texts = [agent.run("a", **options).text, agent.run("a").text, agent.run("a", **options).text]
     assert texts == ["answer 1", "answer 2", "answer 3"]

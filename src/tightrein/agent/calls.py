@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
+from ..gate.effects import ToolEffect
 from ..gate.gate import Gate
 from ..gate.record import Record
-from ..gate.tool_calls import ToolEffect, ask_ahead, call_tool
+from ..gate.tool_calls import ask_ahead, call_tool
 from ..journal.entries import Ended, ToolResult
 from ..messages import Reply
 from ..tools.toolbox import Toolbox
@@ -47,7 +48,10 @@ def seen(record: Record, toolbox: Toolbox, reply: Reply, results: list[ToolResul
     """The calls as loop detection takes them."""
     calls = []
     for call, result in zip(reply.calls, results, strict=True):
-        declared, made = toolbox.tools.get(call.name), record.calls[result.repeat_of or result.step].call
+        declared, made = (
+            toolbox.tools.get(call.name),
+            record.calls.get(result.repeat_of, record.calls[result.step]).call,
+        )
         what = None if declared and declared.repeat else (made.identity if made else call.arguments, result.text)
         calls.append(Seen(call.name, what, result.outcome in ("error", "failed")))
     return calls

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from ..gate.frames import Starved
 from ..gate.gate import Gate
 from ..gate.record import Request
 from ..gate.run import Run
@@ -61,6 +62,8 @@ class Loop:
     async def run(self) -> Ended:
         try:
             return await self._steps()
+        except Starved as starved:
+            return await self._stop(str(self._record.answered + 1), starved.reason)
         finally:
             self._asker.policy.close()
 
@@ -172,6 +175,9 @@ class Loop:
         return not (alarm and alarm.stop) or step.key in record.stops or bool(record.answer(step.next))
 
     async def _stop(self, key: str, reason: str) -> Ended:
+        if self._gate.starved_by(reason):  # what is left is for the root's own last call
+            return Ended("stopped", reason)
         steering, instructions = self._asker.steering, self._setup.instructions
         text = await wrap_up(self._gate, f"{key}w", steering, instructions, self._conversation, reason)
+        self._gate.bound_by = None
         return Ended("stopped", reason, text)

@@ -56,7 +56,10 @@ class Setup:
     @cached_property
     def identity(self) -> str:
         """Differs between two agents that could answer the same input differently."""
-        models = [(m.name, m.base_url, m.temperature) if isinstance(m, Model) else m.name for m in walk(self.route)]
+        models = [
+            (m.name, m.base_url, m.temperature, m.max_tokens) if isinstance(m, Model) else m.name
+            for m in walk(self.route)
+        ]
         rules = [repr(each) for each in walk(self.route) if isinstance(each, Rules)]
         validate, output = self.checks.validate, self.checks.output
         code = [each.code_hash for each in (*self.toolbox.tools.values(), *self.rule_tools.tools.values())]

@@ -37,16 +37,19 @@ class Feed:
 
     def committed(self, gate: Gate, entry: Entry) -> None:
         run: Run[Any] = Run(gate.store, gate.row, gate.record)
+        within = tuple(each.record.started.step for each in reversed(gate.line[:-1]))
         if isinstance(entry, ToolResult):
-            turn, _, position = entry.step.partition(".")
-            self._emit(ToolReturned(**vars(run.step(turn).calls[int(position) - 1])))
+            self._emit(ToolReturned(**vars(run.call(entry.step)), within=within))
         elif isinstance(entry, ModelResult) and entry.reply:
             step = run.step(entry.step)
-            self._emit(Replied(**vars(replace(step, text="") if "text" in self._held else step)))
-            if step.calls and entry.step.isdigit():
+            held = "text" in self._held or gate.checks_text
+            self._emit(Replied(**vars(replace(step, text="") if held else step), within=within))
+            if step.calls and entry.step.isdigit() and not gate.parent:
                 self._text, self._reasoned = [], False
                 for call in step.calls:
                     self._emit(ToolCalled(call.key, call.tool, call.arguments))
+        elif gate.parent:
+            pass  # a child's text is not streamed, so there is none to withdraw
         elif isinstance(entry, ModelResult) and entry.step.removesuffix("w").isdigit():
             self._withdraw(entry.error)
         elif isinstance(entry, Told):

@@ -1,22 +1,23 @@
 """What a run's entries add up to. A live run and a reader of the journal fold them the same way."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from ..journal.entries import (
     Asked,
     Compacted,
     Condensed,
     Decided,
+    Dropped,
     Ended,
     Entry,
-    Invocation,
     Masked,
     ModelIntent,
     ModelResult,
     Opened,
     Picture,
     Recalled,
+    Reopened,
     Restarted,
     Saved,
     Started,
@@ -25,48 +26,35 @@ from ..journal.entries import (
     ToolResult,
     Waited,
 )
+from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from ..money import Money, Usage
 from .budget import Budget
+from .states import CHANGES as CHANGES
+from .states import CallState as CallState
+from .states import Request as Request
+from .states import Writes
 
-
-@dataclass(slots=True)
-class Request:
-    """One attempt at a model call."""
-
-    intent: ModelIntent
-    result: ModelResult | None = None
-
-    @property
-    def charge(self) -> ModelIntent | ModelResult:
-        return self.result or self.intent
-
-
-@dataclass(slots=True)
-class CallState:
-    """All that the journal knows of one tool call."""
-
-    step: str
-    call: Invocation | None = None
-    intents: list[ToolIntent] = field(default_factory=list)
-    asked: dict[int, Asked] = field(default_factory=dict)  # by the number of tries before it
-    decided: dict[int, Decided] = field(default_factory=dict)
-    result: ToolResult | None = None
-
-    @property
-    def undecided(self) -> Asked | None:
-        tries = len(self.intents)
-        return None if self.result or tries in self.decided else self.asked.get(tries)
+if TYPE_CHECKING:
+    from .gate import Gate
 
 
 class Record:
+    """`spent`, `tokens` and `writes` take in the runs below it."""
+
     started: Started
+    parent: "Record | None" = None
+    starved: "Gate | None" = None  # the run above whose budget has just stopped this one
 
     def __init__(self, entries: Iterable[Entry]) -> None:
         self.opened: Opened | None = None
         self.ended: Ended | None = None
         self.requests: dict[str, list[Request]] = {}
         self.calls: dict[str, CallState] = {}
+        self.under: dict[str, list[CallState]] = {}  # by the prefix of their keys
+        self.children: dict[str, tuple[Row, Record]] = {}  # by step
+        self.writes = Writes()
+        self.dropped: set[str] = set()  # steps
         self.told: dict[str, Told] = {}
         self.masked: list[Masked] = []
         self.compacted: Compacted | None = None
@@ -83,7 +71,6 @@ class Record:
         self.last_reason = ""  # why it last ended, before any cancellation
         self.seconds = 0.0
         self.last_like: dict[str, CallState] = {}  # by identity, the last call that ran or was rejected
-        self.last_of_tool: dict[str, str] = {}  # by tool, the identity that last ran
         self.last_begun = ""  # a step
         self._turn = ""
         self._clock: float | None = None
@@ -100,11 +87,13 @@ class Record:
             state = self._state(entry.step)
             state.call, self.last_begun = entry.call, entry.step
             state.intents.append(entry)
+            self._note_write(state)
         elif isinstance(entry, ToolResult):
             self._close(entry)
         elif isinstance(entry, Asked):
             state = self._state(entry.step)
             state.call, state.asked[entry.tries] = entry.call, entry
+            self._note_write(state)
         elif isinstance(entry, Told):
             self.told[entry.step] = entry
         elif isinstance(entry, Masked):
@@ -117,15 +106,14 @@ class Record:
         elif isinstance(entry, Waited):
             self._clock = entry.at
         elif isinstance(entry, Ended):
-            if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
-                self.seconds += max(entry.at - self._clock, 0)
-            self.ended = entry
-            self.last_reason = self.last_reason if entry.status == "cancelled" else entry.reason
-            if entry.status == "stopped":
-                self.stops.add(self._turn)
+            self._end(entry)
         elif isinstance(entry, Started):
             self.started = entry
             self.images |= dict.fromkeys(entry.images)
+        elif isinstance(entry, Reopened):
+            self._reopen(self._state(entry.step))
+        elif isinstance(entry, Dropped):
+            self.dropped.add(entry.step)
         elif isinstance(entry, Compacted):
             self.compacted = entry
         elif isinstance(entry, Restarted):
@@ -149,6 +137,46 @@ class Record:
         last = self.opened or self.started.budget
         return Budget(last.cost, last.tokens, last.steps, last.seconds) if last else None
 
+    def adopt(self, row: Row, child: "Record") -> None:
+        """Takes in a child, in place of any earlier reading of it."""
+        _, earlier = self.children.get(child.started.step) or (None, None)
+        self.children[child.started.step] = row, child
+        if earlier is child:
+            return
+        for record, sign in ((earlier, -1), (child, 1)):
+            if record:
+                record.parent = self if record is child else None
+                self._count(
+                    sign * record.tokens, [(currency, sign * units) for currency, units in record.spent.items()]
+                )
+        for record in child.family():
+            for state in record.calls.values():
+                record._note_write(state)
+
+    def family(self) -> Iterator["Record"]:
+        """This record and all below it."""
+        yield self
+        for _, child in self.children.values():
+            yield from child.family()
+
+    def all_requests(self) -> Iterator[Request]:
+        return (request for record in self.family() for requests in record.requests.values() for request in requests)
+
+    def may_have_written(self, state: CallState) -> bool:
+        """Whether the call, or one inside it, has had an effect or was put to a person as one."""
+        if child := self.children.get(state.step):
+            return any(map(child[1].may_have_written, child[1].under.get("", ())))
+        return state.may_have_written or any(map(self.may_have_written, self.under.get(f"{state.step}/", ())))
+
+    def leaves_open(self, state: CallState) -> bool:
+        """Whether the call, or one inside it, is a write that waits for a person or whose outcome is not known."""
+        if state.result or state.step in self.dropped:
+            return False
+        if child := self.children.get(state.step):
+            return child[0].status != "cancelled" and any(map(child[1].leaves_open, child[1].under.get("", ())))
+        asked = state.may_have_written and bool(state.asked or (state.call and state.call.effect == "write"))
+        return asked or any(map(self.leaves_open, self.under.get(f"{state.step}/", ())))
+
     def answer(self, step: str) -> Request | None:
         """The attempt that brought this step's reply."""
         requests = self.requests.get(step)
@@ -164,12 +192,42 @@ class Record:
         return reply.text.strip() if reply and reply.cut and not reply.calls and not reply.flaw else ""
 
     def _state(self, step: str) -> CallState:
-        return self.calls.get(step) or self.calls.setdefault(step, CallState(step))
+        if (state := self.calls.get(step)) is None:
+            state = self.calls[step] = CallState(step)
+            self.under.setdefault(step[: step.rfind("/") + 1], []).append(state)
+        return state
+
+    def _note_write(self, state: CallState) -> None:
+        if state.call and state.call.effect in CHANGES:
+            record: Record | None = self
+            while record:
+                record.writes.note((self.started.nonce, state.step), state.call, state)
+                record = record.parent
+
+    def _reopen(self, state: CallState) -> None:
+        if (tries := len(state.intents)) and state.result and state.result.outcome == "error":  # nothing happened
+            state.decided[tries] = Decided(state.step, tries, "retried")
+        state.result = None
+
+    def _end(self, entry: Ended) -> None:
+        if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
+            self.seconds += max(entry.at - self._clock, 0)
+        self.ended = entry
+        self.last_reason = self.last_reason if entry.status == "cancelled" else entry.reason
+        if entry.status == "stopped":
+            self.stops.add(self._turn)
+
+    def _count(self, tokens: int, spent: Iterable[tuple[str, int]]) -> None:
+        record: Record | None = self
+        while record:
+            record.tokens += tokens
+            for currency, units in spent:
+                record.spent[currency] = record.spent.get(currency, 0) + units
+            record = record.parent
 
     def _charge(self, charge: ModelIntent | ModelResult, sign: int) -> None:
-        self.tokens += sign * charge.usage.total_tokens
-        if charge.cost is not None:
-            self.spent[charge.cost.currency] = self.spent.get(charge.cost.currency, 0) + sign * charge.cost.units
+        cost = charge.cost
+        self._count(sign * charge.usage.total_tokens, () if cost is None else [(cost.currency, sign * cost.units)])
 
     def _settle(self, result: ModelResult) -> None:
         requests = self.requests.get(result.step)
@@ -184,13 +242,22 @@ class Record:
 
     def _close(self, result: ToolResult) -> None:
         state = self._state(result.step)
-        state.result, state.call = result, result.cached or state.call
+        state.result, state.call = result, result.cached or result.refused or state.call
         for picture in result.images:
             self.images.setdefault(picture)
         if state.call and not result.repeat_of and result.outcome in ("ok", "failed", "rejected"):
             self.last_like[state.call.identity] = state
-            if result.outcome != "rejected":
-                self.last_of_tool[state.call.tool] = state.call.identity
+        self._note_write(state)
+
+
+def fold(store: Store, tree: Tree) -> Record:
+    """The record of the tree's first run, with the others below it."""
+    records: dict[int | None, Record] = {}
+    for row, bodies in tree:
+        records[row.key] = record = Record(store.decode_run(bodies))
+        if row.parent in records:
+            records[row.parent].adopt(row, record)
+    return records[tree[0][0].key]
 
 
 def total(requests: Iterable[Request]) -> tuple[Usage, Money | None]:

@@ -44,7 +44,7 @@ class Endpoint(Transport):
         self._key_variable = provider.key_variable if provider.is_at(base_url) else ""
         self._headers = {"Content-Type": "application/json", **api.headers, **provider.headers}
         self._where = f'"{name}" at {base.origin()}'
-        self._proxy = _proxy_for(base)
+        self._proxy = proxy_for(base)
         escaped = (pair.partition("=")[2] for pair in base.raw_query_string.split("&"))
         self._secrets = [value for value in (*base.query.values(), *escaped) if len(value) >= 8]
         self._secrets += [url.password for url in (base, self._proxy) if url and url.password]
@@ -128,7 +128,7 @@ class Endpoint(Transport):
         return key
 
 
-def _proxy_for(url: URL) -> URL | None:
+def proxy_for(url: URL) -> URL | None:
     host = url.host or ""
     try:
         address = ipaddress.ip_address(host)
