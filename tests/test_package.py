@@ -1,5 +1,7 @@
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import tightrein
 from tightrein import errors, testing
@@ -17,7 +19,10 @@ ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Di
 
 
 def test_the_public_names_are_these():
-    assert set(tightrein.__all__) == {*VALUES.split(), *ERRORS.split()} <= set(vars(tightrein))
+    assert set(tightrein.__all__) == {*VALUES.split(), *ERRORS.split()}
+    assert all(hasattr(tightrein, name) for name in tightrein.__all__) and not hasattr(tightrein, "Agnet")
+    stub = Path(tightrein.__file__).with_suffix(".pyi").read_text()
+    assert set(re.findall(r" as (\w+)", stub)) == set(tightrein.__all__)
     assert testing.__all__ == ["ScriptedModel", "call", "no_requests"]
 
 
@@ -28,6 +33,8 @@ def test_every_error_is_public_and_under_one_root():
 
 
 def test_importing_the_package_loads_nothing_heavy_and_writes_nothing(folder):
-    loaded = subprocess.check_output([sys.executable, "-c", "import sys, tightrein; print(*sys.modules)"], text=True)
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", "import sys; from tightrein import *; print(*sys.modules)"], text=True
+    )
     heavy = {"pydantic", "aiohttp", "genai_prices", "jsonschema", "typer", "rich", "mistralrs", "mcp", "PIL", "yaml"}
     assert heavy & set(loaded.split()) == set() and list(folder.iterdir()) == []

@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 from conformance.conftest import provider  # noqa: F401
 from conformance.providers import Turn
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from loopback import Loopback, calls, says
 from windowed import DOWN, LIFTED, OVERFLOW, Windowed, kind_of, notes, pages, prose, reading, text_of, tokens
 

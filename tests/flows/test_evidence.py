@@ -4,8 +4,7 @@ from dataclasses import asdict
 from decimal import Decimal
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from pydantic import BaseModel
 
 from tightrein import Agent, Claim, RunFailed, ToolError, ask, evidence, self_check, step, supported, tool, workflow

@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from pydantic import BaseModel, Field, PlainSerializer, SecretStr, model_validator
 from typing_extensions import TypedDict
 

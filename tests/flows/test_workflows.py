@@ -711,3 +711,19 @@ def test_an_interrupted_workflow_finishes_its_write_and_resumes(paid):
     asyncio.run(main())
     assert (flow.get("t").reason, paid) == ("interrupted", [0])
     assert flow.resume("t").status == "done" and paid == [0, 1]
+
+
+def test_a_step_whose_result_the_body_has_is_in_the_journal(folder):
+    (folder / "app.py").write_text(
+        "import os, pathlib\n"
+        "from tightrein import step, workflow\n"
+        "def pay():\n"
+        "    with open('ledger', 'a') as file: file.write('paid')\n"
+        "@workflow\n"
+        "async def flow(_):\n"
+        "    await step(pay)\n"
+        "    if not os.path.exists('died'): pathlib.Path('died').touch(); os._exit(9)\n"
+        "print(flow.run('go', id='t').status)\n"
+    )
+    said = [subprocess.run([sys.executable, "app.py"], capture_output=True, text=True).stdout for _ in range(2)]
+    assert said == ["", "done\n"] and (folder / "ledger").read_text() == "paid"

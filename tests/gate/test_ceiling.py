@@ -10,8 +10,7 @@ import statistics
 from fractions import Fraction
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from loopback import Loopback, Raw, calls, says
 
 from tightrein import Agent, Budget, Money, Price, RunFailed, tool

@@ -3,8 +3,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from loopback import calls
 
 from tightrein import Agent, ConfigError, Knowledge

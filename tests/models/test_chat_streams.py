@@ -4,8 +4,7 @@ import asyncio
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from loopback import Raw, delta, says, streams
 
 from tightrein import ContentFiltered, Model, ProviderError, Usage

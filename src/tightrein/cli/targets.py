@@ -37,7 +37,7 @@ def _contents(source: str) -> Mapping[str, object]:
     if source.lower().endswith(_YAML):
         from ..flows import nocode
 
-        return nocode.load(source)
+        return nocode.load_yaml(source)
     if source.endswith(".py"):
         return vars(_from_file(Path(source)))
     if source in {app.name for app in pkgutil.iter_modules(apps.__path__)}:

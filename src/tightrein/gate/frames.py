@@ -12,8 +12,7 @@ from ..errors import ConfigError, Diverged
 from ..journal.entries import Dropped, Invocation, ToolResult
 from ..jsontext import to_text
 from .lanes import lane
-from .places import current as current
-from .places import move, place
+from .places import current as current, move, place
 from .record import CHANGES, CallState
 from .replay import Replay
 
@@ -126,7 +125,7 @@ class Frame:
         """Refuses further steps, and cancels those that are left, but for writes. Unwinding cancels its tasks too."""
         if self.closed:
             return
-        self.closed = True
+        self.closed, self.unwind = True, None
         left: list[asyncio.Future[Any] | None] = [*self.tasks] if self.tasks and self.ending else []
         if self.ticks:
             steps = self._steps
@@ -171,7 +170,7 @@ class Frame:
 
     async def _perform(self, key: str, call: Invocation, work: Work) -> ToolResult:
         gate, steps = self.gate, self._steps
-        task = gate.spawn(_outcome(work, key, call, (self.starved, gate.bound_by) if self.starved else None))
+        task = gate.spawn(_outcome(gate, work, key, call, (self.starved, gate.bound_by) if self.starved else None))
         self.active += 1
         steps.running[task] = stoppable = call.effect not in CHANGES
         task.add_done_callback(self._settled)
@@ -276,13 +275,17 @@ def diverged(gate: "Gate", recorded: Invocation, now: str) -> Diverged:
 
 
 async def _outcome(
-    work: Work, key: str, call: Invocation, barred: "tuple[str, Gate | None] | None"
+    gate: "Gate", work: Work, key: str, call: Invocation, barred: "tuple[str, Gate | None] | None"
 ) -> ToolResult | Exception | None:
     current.set(None)  # from here on it is the runtime's work, not the body's
     if barred:
         _barred.set(barred)
     try:
-        return await work(key, call)
+        outcome = await work(key, call)
+        # The body may block or die as soon as it has the result, which must not then be taken for unknown.
+        if outcome and not gate.commit_here():
+            await gate.commit(synced=False)
+        return outcome
     except Exception as error:
         return error
 

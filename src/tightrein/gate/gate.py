@@ -49,7 +49,7 @@ class Gate:
         self.store, self.row, self.lease, self.record, self.deps = store, row, lease, record, deps
         self.said: tuple[str, ...] = (record.started.input,)
         self.parent = parent
-        self.line: tuple[Gate, ...] = (self, *parent.line) if parent else (self,)  # up to the root
+        self._above = parent.line if parent else ()
         self.flights: Flights = parent.flights if parent else Flights()
         self.turnstiles: dict[str, asyncio.Lock] = parent.turnstiles if parent else {}  # for writes, by identity
         self.is_workflow = False
@@ -72,6 +72,11 @@ class Gate:
             parent._children.add(self)
             store.leases.idle.add(parent.lease)
         lease.on_change = self._lease_changed
+
+    @property
+    def line(self) -> tuple["Gate", ...]:
+        """This run and those above it, up to the root. Keeping it would be a cycle, which holds memory for long."""
+        return self, *self._above
 
     def open(self, budget: Budget, *, is_workflow: bool) -> None:
         """Starts the run's clock."""

@@ -30,10 +30,7 @@ from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from ..money import Money, Usage
 from .budget import Budget
-from .states import CHANGES as CHANGES
-from .states import CallState as CallState
-from .states import Request as Request
-from .states import Writes
+from .states import CHANGES as CHANGES, CallState as CallState, Request as Request, Writes
 
 if TYPE_CHECKING:
     from .gate import Gate

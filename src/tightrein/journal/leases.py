@@ -53,6 +53,7 @@ class Leases:
         return lease
 
     def drop(self, lease: Lease) -> None:
+        lease.on_change = lambda: None  # so that the run is freed at once, not by the cycle collector
         self.idle.discard(lease)
         with self._lock:
             if self._held.get(lease.key) is lease:

@@ -6,7 +6,7 @@ from typing import Any
 from ...agent.runnable import Runnable
 
 
-def load(path: str | os.PathLike[str]) -> dict[str, Runnable[Any, Any]]:
+def load_yaml(path: str | os.PathLike[str]) -> dict[str, Runnable[Any, Any]]:
     """The agents of a YAML file by name, and under "app" its graph, or else its first agent.
 
         run = load_yaml("desk.yaml")["app"].run("Where is order A1001?")
