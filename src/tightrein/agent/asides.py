@@ -9,7 +9,7 @@ from ..errors import ContextOverflow, ProviderError
 from ..gate.gate import Gate
 from ..gate.record import Record
 from ..jsontext import read
-from ..messages import Reply, User
+from ..messages import Reply
 from ..models.model import Model
 from ..models.prompt import Opening, Prompt
 from .steering import Steering
@@ -24,7 +24,7 @@ async def needed_aside(
 
     async def prompt_for(model: Model) -> Prompt:
         await prepare(gate, model)
-        prompt = Prompt(Opening(model, instructions, (), text, schema), [User(text)])
+        prompt = Prompt.alone(Opening(model, instructions, (), text, schema), text)
         prompt.most = cap
         return prompt
 

@@ -49,7 +49,7 @@ class Asker:
                 return prompt
             if refused and refused[0] == prompt.digest:  # nothing more can be taken out
                 raise refused[1]
-            prompt.on_delta = self._on_delta
+            prompt.on_delta, prompt.role = self._on_delta, choice.role or role
             try:
                 answer = await steering.send(step, choice, prompt, self._hold_back)
             except ContextOverflow as error:

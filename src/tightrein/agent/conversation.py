@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from ..gate.gate import Gate
 from ..gate.run import Run
 from ..journal.entries import Masked, TaskState, Told
 from ..messages import Reply, Result
@@ -29,9 +28,9 @@ class _View:
 class Conversation:
     """`opening` takes a model, and whether a handle is in view, so that the tool which reads it must be offered."""
 
-    def __init__(self, gate: Gate, past: Sequence[Run[Any]], opening: Callable[[Model, bool], Opening]) -> None:
-        self.turn, self._past, self._opening = Turn(gate.row, gate.record), past, opening
-        self._records = [*(run._record for run in past), gate.record]
+    def __init__(self, turn: Turn, past: Sequence[Run[Any]], opening: Callable[[Model, bool], Opening]) -> None:
+        self.turn, self._past, self._opening = turn, past, opening
+        self._records = [*(run._record for run in past), turn.record]
         self._views: dict[int, _View] = {}
         self._steps: list[str] = []
         self.rebuild()

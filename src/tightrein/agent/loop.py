@@ -17,6 +17,7 @@ from ..models.routing import Choice, Role
 from .asking import Asker
 from .calls import call_tools, ended_by, seen
 from .conversation import Conversation
+from .history import Turn
 from .loops import Alarm, Loops
 from .reader import Shelf, shelf
 from .sessions import record_of
@@ -53,7 +54,7 @@ class _Step:
 class Loop:
     def __init__(self, gate: Gate, setup: Setup, past: Sequence[Run[Any]], feed: Feed | None) -> None:
         self._gate, self._record, self._setup = gate, gate.record, setup
-        self._conversation = Conversation(gate, past, setup.openings(gate.said[0]))
+        self._conversation = Conversation(Turn(gate.row, gate.record), past, setup.openings(gate.said[0]))
         self._asker = Asker(gate, setup, self._conversation, feed)
         self._loops = Loops()
         self._role: Role = "plan" if setup.toolbox.tools else setup.role

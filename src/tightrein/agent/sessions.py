@@ -40,7 +40,11 @@ async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]], *
         *gate.said,
     )
     turns: list[Run[Any]] = [Run(store, row, Record(store.decode_run(bodies))) for row, bodies in found]
-    # Nor one that was refused by the guard of another agent in the session.
+    return in_view(turns, guarded=guarded)
+
+
+def in_view(turns: list[Run[Any]], *, guarded: bool) -> list[Run[Any]]:
+    """Leaves out inputs that never passed this agent's guards, or were refused by another's in the session."""
     turns = [turn for turn in turns if turn._record.requests or not _refused(turn)]
     return [turn for turn in turns if turn._record.requests or not guarded]
 

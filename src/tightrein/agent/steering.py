@@ -79,7 +79,8 @@ class Steering:
         while True:
             choice = self.choose(role, failures)
             try:
-                prompt = await prompt_for(choice.model)
+                if prompt := await prompt_for(choice.model):
+                    prompt.role = choice.role or role
                 answer = await self.send(step, choice, prompt, hold_back) if prompt else "cost"
             except ProviderError as error:
                 if self.around_outage(choice, role, error, failures):

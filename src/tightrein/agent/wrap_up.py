@@ -7,7 +7,6 @@ from ..errors import ProviderError
 from ..gate.budget import WRAP_UP_INPUT, WRAP_UP_OUTPUT
 from ..gate.gate import Gate, Halt
 from ..gate.model_calls import fit
-from ..messages import User
 from ..models.model import Model
 from ..models.prompt import Opening, Prompt
 from .asides import prepare
@@ -76,7 +75,7 @@ def _ever_shorter(model: Model, instructions: str, conversation: Conversation, n
     while size >= _SMALLEST:
         parts = [_shorten(earlier, size // 2), excerpt(task, size // 2), _shorten(work, size), note]
         opening = Opening(model, excerpt(instructions, size // 2), ())
-        yield Prompt(opening, [User("\n\n".join(filter(None, parts)))])
+        yield Prompt.alone(opening, "\n\n".join(filter(None, parts)))
         size = size * 3 // 4
 
 

@@ -60,7 +60,8 @@ class _Tier:
         self.name, self._role = self.members[0].name, role
 
     def choose(self, now: Situation) -> Choice:
-        return choose(self.members[0], now if now.role == "summarise" else replace(now, role=self._role))
+        role = now.role if now.role == "summarise" else self._role
+        return choose(self.members[0], replace(now, role=role))._replace(role=role)
 
 
 def planner(

@@ -31,6 +31,7 @@ from .budget import Budget, Limits
 from .record import Record
 from .reservations import Flights
 from .run import Run, load_run
+from .tally import keep, tally
 
 T = TypeVar("T")
 
@@ -60,6 +61,7 @@ class Gate:
         self.limits = Limits(Budget())
         self.uncommitted: list[Decided] = []  # what writes gave, in case the journal no longer takes our entries
         self.on_commit: Callable[[Gate, Entry], None] | None = None
+        self.openings: set[str] = set()  # those that this owner has put in the journal
         self._safe = 0  # how many have left `uncommitted`
         self._halt = ""
         self._deadline = float("inf")
@@ -82,7 +84,9 @@ class Gate:
         """Starts the run's clock."""
         self.is_workflow = is_workflow
         self.in_workflow = is_workflow or bool(self.parent and self.parent.in_workflow)
-        self.append(Opened(budget.cost, budget.tokens, budget.steps, budget.seconds))
+        self.append(
+            Opened(budget.cost, budget.tokens, budget.steps, budget.seconds, self.row.turn if self.row.session else 0)
+        )
         self.limits = Limits(budget, self.record.had_defaults, is_root=not self.parent, is_workflow=is_workflow)
         self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
 
@@ -97,10 +101,10 @@ class Gate:
         if not (commit.exception() or self.lease.failure or self.lease.lost) and self.on_commit:
             self.on_commit(self, entry)
 
-    async def commit(self, *, synced: bool) -> None:
-        """Waits until all that was appended is in the journal."""
+    async def commit(self, *, synced: bool, beside: Callable[[Connection], None] | None = None) -> None:
+        """Waits until all that was appended is in the journal. `beside` shares its transaction."""
         covered = self._safe + len(self.uncommitted)
-        await self.store.commits.submit(synced=synced)
+        await self.store.commits.submit(beside, synced=synced)
         if self.lease.failure:
             raise self.lease.failure
         if covered > self._safe and not self.lease.lost:
@@ -197,9 +201,12 @@ class Gate:
         # Nothing will come back for a child that still waits, and it would hold up its session.
         children = self.record.children.values() if ended.status in ("done", "handed_off") else ()
         left = [row for row, _ in children if row.status == "waiting"]
+        figures = tally(self.record, ended)
 
         def release(db: Connection) -> bool:
             kept = not lease.failure and store.release(db, lease, ended)
+            if kept:
+                keep(db, lease.key, figures)
             for row in left if kept else ():
                 store.cancel(db, row.scope, row.id)
             for decided in self.uncommitted if lease.lost else ():

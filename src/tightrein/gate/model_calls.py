@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from functools import partial
 from typing import Protocol
 
 from ..errors import ProviderError, RunFailed
@@ -26,6 +27,16 @@ class ModelCall(Protocol):
     name: str
     timeout: float
     retries: int
+    role: str
+    text: str  # its one message, where the run's entries do not add up to it
+    without: tuple[str, ...]  # the optional fields that the last request left out
+
+    @property
+    def terms(self) -> tuple[str, str]:
+        """The digest and the body of its row in the openings table."""
+
+    @property
+    def streamed(self) -> bool: ...
 
     @property
     def digest(self) -> int: ...
@@ -76,11 +87,15 @@ async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool)
         (cap, limit), price = fit(gate, call, hold_back=hold_back, settled=False)
         if not cap:
             return limit
-        intent = ModelIntent(step, call.name, *_worst_case(call.input_bound, cap, price), limit)
+        opening, body = call.terms
+        worst, text = _worst_case(call.input_bound, cap, price), call.text and _unless_recorded(gate, step, call.text)
+        intent = ModelIntent(step, call.name, *worst, limit, opening, call.role, call.streamed, text)
+        keep = None if opening in gate.openings else partial(gate.store.keep_opening, digest=opening, body=body)
         gate.append(intent)
         gate.flights.intents[gate] = intent
         try:
-            await gate.commit(synced=True)
+            await gate.commit(synced=True, beside=keep)
+            gate.openings.add(opening)
             error = await _send(gate, call, intent)
         finally:
             gate.flights.land(gate)
@@ -95,6 +110,11 @@ async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool)
             await gate.off_the_clock("rate limit", asyncio.sleep(wait))
         else:
             await gate.within(None, asyncio.sleep(wait))
+
+
+def _unless_recorded(gate: Gate, step: str, text: str) -> str:
+    earlier = (request.intent.text for request in reversed(gate.record.requests.get(step, ())))
+    return "" if text == next(filter(None, earlier), "") else text
 
 
 def _worst_case(input: int, cap: int, price: Price | None) -> tuple[Usage, Money | None]:
@@ -112,7 +132,8 @@ async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderErr
     try:
         reply, usage = await gate.within(call.timeout, call.send(intent.usage.output_tokens))
     except Halt as halt:
-        gate.append(ModelResult(intent.step, *_bill(call, intent, None), error=f"Cut short: {halt.reason}."))
+        why = f"Cut short: {halt.reason}."
+        gate.append(ModelResult(intent.step, *_bill(call, intent, None), None, why, call.digest, call.without))
         raise
     except TimeoutError:
         late = f'"{call.name}" gave no reply within {call.timeout:g} s. Model(..., timeout=) sets that deadline.'
@@ -120,10 +141,10 @@ async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderErr
     except ProviderError as caught:
         error = caught
     else:
-        gate.append(ModelResult(intent.step, *_bill(call, intent, usage), reply, digest=call.digest))
+        gate.append(ModelResult(intent.step, *_bill(call, intent, usage), reply, "", call.digest, call.without))
         return None
     usage, cost = _bill(call, intent, error.usage) if error.billed else (Usage(), None)
-    gate.append(ModelResult(intent.step, usage, cost, error=str(error)))
+    gate.append(ModelResult(intent.step, usage, cost, None, str(error), call.digest, call.without))
     return error
 
 

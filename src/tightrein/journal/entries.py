@@ -61,6 +61,7 @@ class Opened(_Entry, tag="opened", frozen=True):
     tokens: int | None = None
     steps: int | None = None
     seconds: float | None = None
+    turn: int = 0  # its place in its session, which a resume can change
 
 
 class Waited(_Entry, tag="waited", frozen=True):
@@ -77,6 +78,10 @@ class ModelIntent(_Entry, tag="model_intent", frozen=True):
     usage: Usage
     cost: Money | None = None
     limit: str = ""  # the budget field that lowered the output cap
+    opening: str = ""  # names a row of the openings table
+    role: str = "act"
+    streamed: bool = False
+    text: str = ""  # the one message of an aside or a wrap-up, unless the step's last attempt had the same
 
 
 class ModelResult(_Entry, tag="model_result", frozen=True):
@@ -86,6 +91,7 @@ class ModelResult(_Entry, tag="model_result", frozen=True):
     reply: Reply | None = None
     error: str = ""
     digest: int = 0  # of the prompt that `usage` counts
+    without: tuple[str, ...] = ()  # optional fields that were left out, since the server refuses them
 
 
 class Invocation(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

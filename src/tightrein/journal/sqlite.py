@@ -34,6 +34,9 @@ _SCHEMA = (
     "CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER NOT NULL, once TEXT, body TEXT NOT NULL)",
     "CREATE INDEX entries_by_run ON entries (run)",
     "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",
+    "CREATE TABLE openings (digest TEXT PRIMARY KEY, body TEXT NOT NULL)",
+    "CREATE TABLE tallies (run INTEGER PRIMARY KEY, upto BIGINT NOT NULL, body TEXT NOT NULL)",
+    "CREATE TABLE pruned (scope TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (scope, id))",
     "CREATE TABLE images (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
     """CREATE TABLE facts (
         scope TEXT NOT NULL, topic TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, at REAL NOT NULL, run TEXT,
@@ -175,6 +178,7 @@ class Database:
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
+                db.execute("PRAGMA auto_vacuum = INCREMENTAL")  # so that `prune` can shrink a file that is in use
                 db.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
@@ -188,6 +192,10 @@ class Database:
                 for statement in _SCHEMA:
                     db.execute(statement)
                 log.info("Created the journal %s", self.path)
+
+    def checkpoint(self) -> None:
+        """Moves the log into the file, which only then shrinks. It waits for nobody."""
+        self._transact("PRAGMA wal_checkpoint(PASSIVE)", lambda _: None, None)
 
     def retire(self) -> None:
         """Closes for good."""

@@ -56,6 +56,9 @@ class Store:
         where = f"in scope {scope!r}" if scope else "without a scope"
         return RunNotFound(f"The journal {self.path} has no run {id!r} {where}. Check the id, scope and journal.")
 
+    def was_pruned(self, db: Connection, scope: str, id: str) -> bool:
+        return bool(db.execute("SELECT 1 FROM pruned WHERE scope = ? AND id = ?", (scope, id)).fetchall())
+
     def recent(self, db: Connection, limit: int, **equal: str | None) -> list[Row]:
         """The newest root runs whose columns have the given values."""
         given = {column: value for column, value in equal.items() if value is not None}
@@ -109,6 +112,9 @@ class Store:
     def keep_images(self, db: Connection, images: Mapping[Picture, Image]) -> None:
         for picture, image in images.items():
             db.execute("INSERT INTO images VALUES (?, ?) ON CONFLICT DO NOTHING", (picture.digest, image.data))
+
+    def keep_opening(self, db: Connection, digest: str, body: str) -> None:
+        db.execute("INSERT INTO openings VALUES (?, ?) ON CONFLICT DO NOTHING", (digest, body))
 
     def create(
         self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started, parent: int | None

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterable
 
 from ..errors import ProviderError
-from ..messages import Image, Message, Reply
+from ..messages import Image, Message, Reply, User
 from ..money import Price, Usage
 from .deltas import Screen
 from .opening import REQUEST_FRAMING, Mark, Opening
@@ -23,6 +23,9 @@ class Prompt:
     on_delta: OnDelta | None = None  # when it is set, `send` streams
     most: int | None = None  # an output cap of this call's own
     last_count: tuple[int, int] | None = None  # the provider's tokens, and the size that they were counted at
+    role = "act"
+    text = ""
+    without: tuple[str, ...] = ()
     _reader: Reader | None = None
 
     def __init__(self, opening: Opening, messages: Iterable[Message] = ()) -> None:
@@ -33,6 +36,21 @@ class Prompt:
         self.name, self.retries = self._model.name, self._model.retries
         self.timeout = self._model.timeout or self._model.provider.timeout
         self.extend(messages)
+
+    @classmethod
+    def alone(cls, opening: Opening, text: str) -> "Prompt":
+        """A request of one message, which is recorded with it."""
+        prompt = cls(opening, [User(text)])
+        prompt.text = text
+        return prompt
+
+    @property
+    def terms(self) -> tuple[str, str]:
+        return self.opening.recorded
+
+    @property
+    def streamed(self) -> bool:
+        return self.on_delta is not None
 
     def extend(self, messages: Iterable[Message]) -> None:
         """The results of one reply must come in one call."""
@@ -89,19 +107,22 @@ class Prompt:
         """The input tokens that the last request's stream had reported when it stopped."""
         return self._reader.input_tokens if self._reader else None
 
+    def body(self, closing: dict[str, bytes]) -> bytes:
+        # Joined once: copying the history is the only part of a step that grows with it.
+        items = [*self._messages]
+        items[0] = self.opening.head + items[0]
+        items[-1] = b"".join([items[-1], b"]", *closing.values(), b"}"])
+        return b",".join(items)
+
     async def send(self, cap: int) -> tuple[Reply, Usage | None]:
         self._reader = None
         opening, model, on_delta = self.opening, self._model, self.on_delta
         screen = Screen(on_delta, opening.protocol) if on_delta and opening.protocol else None
         while True:
             fields = closing_fields(opening, cap, streamed=on_delta is not None)
-            # Joined once: copying the history is the only part of a step that grows with it.
-            items = [*self._messages]
-            items[0] = opening.head + items[0]
-            items[-1] = b"".join([items[-1], b"]", *fields.values(), b"}"])
-            body = b",".join(items)
+            self.without = tuple(sorted(model.refused)) if model.refused else ()
             try:
-                reply, usage = await self._exchange(body, screen.feed if screen else on_delta)
+                reply, usage = await self._exchange(self.body(fields), screen.feed if screen else on_delta)
                 break
             except StreamFailed as failed:
                 raise model.transport.broke_off(failed.body) from None

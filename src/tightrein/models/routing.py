@@ -40,6 +40,7 @@ class Choice(NamedTuple):
     spare: bool = False  # an outage leads to another model
     steps_down: bool = False  # a call that barely fits the budget leads to another model
     ruled: Any = None  # a reply that needs no model
+    role: str = ""  # where a route chose by another than the one that it was asked for
 
     def by(self, measure: str, reason: str, instead_of: "Choice") -> "Choice":
         """Savings are counted once, against the model that would be used with no route at any level."""

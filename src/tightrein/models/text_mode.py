@@ -69,6 +69,10 @@ def _tool(fields: dict[str, Any]) -> str:
     return "" if action.lower() in ("none", "无") or _field(action) == "answer" else action
 
 
+def is_chinese(text: str) -> bool:
+    return len(re.findall("[\u4e00-\u9fff]", text)) * 5 > len(text)
+
+
 class TextMode:
     def __init__(
         self, tools: Sequence[ToolSpec], language_of: str, output: dict[str, Any] | None = None, *, as_json: bool
@@ -76,7 +80,7 @@ class TextMode:
         self._tools, self._output, self.as_json = tools, output, as_json
         # How a reply in the protocol begins. Without tools the model was not taught it, so most replies are not.
         self.starts = ("",) if tools else () if output is not None else (*CALL_STARTS, *_LABEL_STARTS)
-        self._words = _CHINESE if len(re.findall("[\u4e00-\u9fff]", language_of)) * 5 > len(language_of) else _ENGLISH
+        self._words = _CHINESE if is_chinese(language_of) else _ENGLISH
 
     def guide(self) -> str:
         thought, action, input, answer = self._words.blanks
