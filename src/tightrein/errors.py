@@ -47,7 +47,7 @@ class RunNotFound(TightreinError, LookupError):
 
 
 class RunConflict(TightreinError):
-    """The id belongs to a run with another input, agent or session."""
+    """The id belongs to a run with another input, agent or session, or to one that was pruned."""
 
 
 class SessionBusy(TightreinError):

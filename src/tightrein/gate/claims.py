@@ -58,7 +58,7 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
         started = Started(claim.input, secrets.token_hex(8), has_deps, claim.target, budget, (*images,), step)
 
         def create(db: Connection) -> tuple[Row, Lease | None] | None:
-            if _is_gone(store, parent, db):
+            if _is_gone(store, parent, db) or store.was_pruned(db, claim.scope, claim.id):
                 return None
             row, lease = store.create(
                 db, claim.scope, claim.id, claim.agent, claim.session, started, parent.row.key if parent else None
@@ -75,6 +75,9 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
         try:
             run = await load_run(store, claim.scope, claim.id)
         except RunNotFound:
+            pruned = partial(store.was_pruned, scope=claim.scope, id=claim.id)
+            if store.database.exists() and await store.commits.submit(pruned):
+                raise RunConflict(f"Run {claim.id!r} has ended and was pruned, so it does not run again.") from None
             if claim.input is None:
                 raise
             return await own(store, claim)  # its session refused it, so its first caller withdrew it

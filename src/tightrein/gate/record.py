@@ -70,7 +70,7 @@ class Record:
         self.last_like: dict[str, CallState] = {}  # by identity, the last call that ran or was rejected
         self.last_begun = ""  # a step
         self._turn = ""
-        self._clock: float | None = None
+        self._clock, self._ticking = 0.0, False
         for entry in entries:
             self.add(entry)
 
@@ -98,7 +98,7 @@ class Record:
         elif isinstance(entry, Saved):
             self.saved.append(entry)
         elif isinstance(entry, Opened):
-            self.opened, self.ended, self._clock = entry, None, entry.at
+            self.opened, self.ended, self._clock, self._ticking = entry, None, entry.at, True
             self.had_defaults |= entry.cost is None and entry.tokens is None
         elif isinstance(entry, Waited):
             self._clock = entry.at
@@ -125,7 +125,7 @@ class Record:
             if entry.tries not in decided or decided[entry.tries].verdict == "retried":
                 decided[entry.tries] = entry
             return  # not the owner's entry, so it says nothing of the run's clock
-        if self._clock is not None and not self.ended:
+        if self._ticking:
             self.seconds += max(entry.at - self._clock, 0)
             self._clock = entry.at
 
@@ -133,6 +133,11 @@ class Record:
     def budget(self) -> Budget | None:
         last = self.opened or self.started.budget
         return Budget(last.cost, last.tokens, last.steps, last.seconds) if last else None
+
+    def seconds_by(self, ended: Ended | None) -> float:
+        """The time on its clock, once it has ended this way."""
+        timed = self._ticking and ended and ended.status != "cancelled"  # anyone may cancel, later
+        return self.seconds + (max(ended.at - self._clock, 0) if timed and ended else 0)
 
     def adopt(self, row: Row, child: "Record") -> None:
         """Takes in a child, in place of any earlier reading of it."""
@@ -207,9 +212,7 @@ class Record:
         state.result = None
 
     def _end(self, entry: Ended) -> None:
-        if self._clock is not None and not self.ended and entry.status != "cancelled":  # anyone may cancel, later
-            self.seconds += max(entry.at - self._clock, 0)
-        self.ended = entry
+        self.seconds, self.ended, self._ticking = self.seconds_by(entry), entry, False
         self.last_reason = self.last_reason if entry.status == "cancelled" else entry.reason
         if entry.status == "stopped":
             self.stops.add(self._turn)
