@@ -60,7 +60,7 @@ def read(path: Path, data: bytes) -> Reading:
 
             blocks = word(data)
         else:
-            text = _decode(data)
+            text = decode(data)
             blocks = _TEXTS[kind](text)
     except ConfigError:
         raise
@@ -73,7 +73,7 @@ def read(path: Path, data: bytes) -> Reading:
     return Reading(blocks, text, gap)
 
 
-def _decode(data: bytes) -> str:
+def decode(data: bytes) -> str:
     import chardet
 
     guess = chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True, no_match_encoding=None)

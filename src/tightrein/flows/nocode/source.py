@@ -20,7 +20,6 @@ from .schema import SCHEMA, Schema
 
 _MOST_BYTES, _MOST_VALUES, _MOST_CHARACTERS, _MOST_DEPTH = 256 << 10, 10_000, 1_000_000, 30
 _TOO_DEEP = f"This is nested over {_MOST_DEPTH} deep, or an alias is inside its own anchor. Flatten it."
-_TOO_MUCH = f"The file holds over {_MOST_VALUES:,} values or {_MOST_CHARACTERS:,} characters, with aliases. Split it."
 _NULL = ("", "~", "null", "Null", "NULL")
 _WHOLE = r"-?(0|[1-9][0-9]{0,30})"
 _WORDS = {
@@ -48,12 +47,16 @@ _SYNTAX = {
 
 
 class Source:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, schema: Schema = SCHEMA, content: bytes | yaml.Node | None = None) -> None:
+        """`content` is a file of data that the caller has read. It may be far longer than a definition."""
+        self.path, room = path, 1 if content is None else 50
+        self._most_values, self._most_characters = values, characters = _MOST_VALUES * room, _MOST_CHARACTERS * room
+        self._too_much = f"The file holds over {values:,} values or {characters:,} characters, with aliases. Split it."
         self.secrets: set[str] = set()
         self._lines: dict[tuple[int, object], int] = {}  # by the container's id, and the key or position in it
         self._text, self._values, self._characters = "", 0, 0
-        self.root: dict[str, Any] = self._read(self._parse(), SCHEMA, "The file", 0)
+        node = content if isinstance(content, yaml.Node) else self._parse(content or self._load())
+        self.root: Any = self._read(node, schema, "The file", 0)
 
     @contextlib.contextmanager
     def at(self, holder: object, key: object = None) -> Iterator[None]:
@@ -80,7 +83,7 @@ class Source:
         path = self.path.parent.absolute() / os.path.expanduser(name)
         return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
-    def _parse(self) -> yaml.Node:
+    def _load(self) -> bytes:
         try:
             with self.path.open("rb") as file:
                 data = file.read(_MOST_BYTES + 1)
@@ -88,6 +91,9 @@ class Source:
             raise ConfigError(f"{self.path} cannot be read: {error.strerror}. Check its name.") from None
         if len(data) > _MOST_BYTES:
             raise ConfigError(f"{self.path} is over {_MOST_BYTES >> 10} KB. Move long texts into knowledge.")
+        return data
+
+    def _parse(self, data: bytes) -> yaml.Node:
         try:
             parser = yaml.BaseLoader(data)
             self._text, depth = parser.buffer, 0
@@ -98,8 +104,8 @@ class Source:
                     raise self._wrong(
                         event, "A file is data, and takes no !tags. Put text that starts with ! in quotes."
                     )
-                if depth > _MOST_DEPTH or count > 3 * _MOST_VALUES:
-                    raise self._wrong(event, _TOO_DEEP if depth > _MOST_DEPTH else _TOO_MUCH)
+                if depth > _MOST_DEPTH or count > 3 * self._most_values:
+                    raise self._wrong(event, _TOO_DEEP if depth > _MOST_DEPTH else self._too_much)
             node: yaml.Node | None = yaml.compose(data, yaml.BaseLoader)
         except yaml.reader.ReaderError as error:
             line = data.count(b"\n", 0, error.position) + 1
@@ -122,8 +128,8 @@ class Source:
     def _read(self, node: yaml.Node, schema: Schema, name: str, depth: int) -> Any:
         self._values += 1
         self._characters += len(node.value)
-        if depth > _MOST_DEPTH or self._values > _MOST_VALUES or self._characters > _MOST_CHARACTERS:
-            raise self._wrong(node, _TOO_DEEP if depth > _MOST_DEPTH else _TOO_MUCH)
+        if depth > _MOST_DEPTH or self._values > self._most_values or self._characters > self._most_characters:
+            raise self._wrong(node, _TOO_DEEP if depth > _MOST_DEPTH else self._too_much)
         schema = SCHEMA["$defs"][schema["$ref"].rpartition("/")[2]] if "$ref" in schema else schema
         options = schema.get("anyOf", [schema])
         if isinstance(node, yaml.ScalarNode):
