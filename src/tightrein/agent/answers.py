@@ -15,6 +15,8 @@ _MEASURE = "answer cache"
 async def cached_answer(gate: Gate, setup: Setup, seconds: float, work: Callable[[], Awaitable[Ended]]) -> Ended:
     """How the run ends, after its checks: as an identical one did, or by `work`."""
     record, started, checks = gate.record, gate.record.started, setup.checks
+    if gate.stand_in and (cached := gate.stand_in.cached(gate)):
+        return cached
     if gate.row.session or record.requests or gate.deps is not None:
         return await checks.after(gate, await work())
     key = to_text(["answer", gate.row.agent, setup.identity, started.input, started.images, record.recalled])

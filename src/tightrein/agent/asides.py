@@ -67,5 +67,5 @@ def _flaw(schema: dict[str, Any] | None, reply: Reply) -> str:
 
 async def prepare(gate: Gate, model: Model) -> None:
     gate.check()
-    if loading := model.transport.prepare():
+    if not (gate.stand_in and gate.stand_in.offline) and (loading := model.transport.prepare()):
         await gate.off_the_clock("loading the model", loading)

@@ -77,13 +77,17 @@ async def recall(gate: Gate, memory: Memory, known: Collection[str]) -> None:
     # A fact that changed and changed back is in view, but not as the last word on its topic.
     latest = {line.partition(": ")[0]: line for line in known}
     picked = relevant(await _held(gate), excerpt(record.started.input, _INPUT_BYTES, ""), memory.recall)
-    if lines := tuple(str(fact) for fact in picked if latest.get(fact.topic) != str(fact)):
+    lines = tuple(str(fact) for fact in picked if latest.get(fact.topic) != str(fact))
+    if lines := gate.stand_in.recalled(gate) if gate.stand_in else lines:
         gate.append(Recalled(lines))
 
 
 async def recall_again(gate: Gate, lost: Collection[str]) -> None:
     """Moves facts to this input, as a summary takes the turns that had them in view. Forgotten ones stay behind."""
     own = gate.record.recalled or ()
+    if gate.stand_in:
+        gate.append(Recalled(gate.stand_in.recalled(gate)))
+        return
     held = [fact for fact in await _held(gate) if str(fact) in lost and str(fact) not in own]
     if picked := relevant(held, excerpt(gate.record.started.input, _INPUT_BYTES, ""), len(held)):
         gate.append(Recalled((*own, *map(str, picked))))

@@ -13,6 +13,7 @@ from ..gate.claims import Claim
 from ..gate.effects import Unusable
 from ..gate.frames import current
 from ..gate.run import Out, Run, load_run
+from ..gate.stand_in import refuse_if_stray
 from ..images import Content, content
 from ..journal.store import Location, open_store
 from ..tools.declare import Tool, tool
@@ -110,6 +111,7 @@ class Runnable(Generic[In, Out]):
         self, id: str, *, scope: str | None = None, budget: Budget | None = None, deps: object = None
     ) -> Run[Out]:
         """`aresume`, blocking."""
+        refuse_if_stray(self.name)
         return block(self.aresume(id, scope=scope, budget=budget, deps=deps))
 
     async def aget(self, id: str, *, scope: str | None = None) -> Run[Out]:
@@ -147,6 +149,7 @@ class Runnable(Generic[In, Out]):
 
     async def _advance(self, claim: Claim, emit: Emit | None = None) -> Run[Out]:
         if (frame := current.get()) is None:
+            refuse_if_stray(self.name)
             return await self._driver.advance(open_store(self.journal), claim, emit)
         if claim.input is None:
             raise ConfigError(f"Run {claim.id!r} cannot be resumed from inside {frame.owner}.")
@@ -178,6 +181,7 @@ class Runnable(Generic[In, Out]):
 
 
 def _refuse_to_block() -> None:
+    refuse_if_stray("A run")
     if frame := current.get():
         refuse_to_block(frame)
 

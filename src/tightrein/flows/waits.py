@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ..durations import Duration, seconds
 from ..gate.frames import refuse_if_barred
+from ..gate.stand_in import decide
 from ..journal.entries import Asked, Invocation, ToolResult
 from ..jsontext import to_text
 from ..tools.identity import checksum
@@ -44,10 +45,11 @@ async def _ask(question: str, output: Any) -> Any:
 
     async def work(key: str, call: Invocation) -> ToolResult | None:
         gate.check()
-        if (state := gate.record.calls.get(key)) is None:
+        if key not in gate.record.calls:
             refuse_if_barred(gate)
             gate.append(Asked(key, 0, call, note))
-        elif decided := state.decided.get(0):
+        await decide(gate, key)
+        if decided := gate.record.calls[key].decided.get(0):
             gate.append(ToolResult(key, decided.text))
         return gate.record.calls[key].result
 
@@ -70,8 +72,9 @@ async def _sleep(until: Duration | datetime) -> None:
         gate.check()
         if key not in gate.record.calls:
             gate.append(Asked(key, 0, replace(call, arguments={"until": due})))
-        asked = gate.record.calls[key].asked[0]
-        if (end := asked.call.arguments["until"]) > time.time():
+        asked = (state := gate.record.calls[key]).asked[0]
+        await decide(gate, key)
+        if not state.decided and (end := asked.call.arguments["until"]) > time.time():
             if end - asked.at > _LONGEST_IN_PROCESS + 0.01:
                 return None
             await gate.within(None, asyncio.sleep(end - time.time()))

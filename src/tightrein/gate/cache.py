@@ -38,7 +38,7 @@ class Lookup:
 async def look_up(gate: Gate, step: str, key: str, seconds: float) -> AsyncIterator[Lookup]:
     """On a miss, others who want this key wait until the block ends."""
     store, limit, lookup = gate.store, _limit(), Lookup()
-    if not limit:
+    if not limit or gate.stand_in:
         yield lookup
         return
     slot = Slot(gate.row.scope, hashlib.sha256(key.encode()).hexdigest(), seconds, gate.lease, step)

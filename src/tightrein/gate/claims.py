@@ -17,6 +17,7 @@ from .budget import Budget
 from .gate import Gate
 from .record import Record, fold
 from .run import Run, load_run
+from .stand_in import standing
 
 POLL_SECONDS = 0.05
 
@@ -56,6 +57,8 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
         images = pictures.name(claim.images)
         has_deps = claim.deps is not None
         started = Started(claim.input, secrets.token_hex(8), has_deps, claim.target, budget, (*images,), step)
+        if stand_in := standing.get():
+            started = stand_in.started(claim.id, started)
 
         def create(db: Connection) -> tuple[Row, Lease | None] | None:
             if _is_gone(store, parent, db) or store.was_pruned(db, claim.scope, claim.id):

@@ -45,6 +45,7 @@ class ToolEffect:
     cache: Caching | None = None
     keep: Callable[[str], str] | None = None  # from a result's text to `ToolResult.kept`
     read_back: Callable[[str], object] | None = None  # an explicit step has one; it raises ValueError on a misfit
+    module: str = ""  # that of a declared tool's function
 
 
 def words(error: BaseException) -> str:

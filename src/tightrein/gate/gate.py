@@ -31,6 +31,7 @@ from .budget import Budget, Limits
 from .record import Record
 from .reservations import Flights
 from .run import Run, load_run
+from .stand_in import StandIn, standing
 from .tally import keep, tally
 
 T = TypeVar("T")
@@ -50,6 +51,7 @@ class Gate:
         self.store, self.row, self.lease, self.record, self.deps = store, row, lease, record, deps
         self.said: tuple[str, ...] = (record.started.input,)
         self.parent = parent
+        self.stand_in: StandIn | None = standing.get() or (parent.stand_in if parent else None)
         self._above = parent.line if parent else ()
         self.flights: Flights = parent.flights if parent else Flights()
         self.turnstiles: dict[str, asyncio.Lock] = parent.turnstiles if parent else {}  # for writes, by identity

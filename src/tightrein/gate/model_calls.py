@@ -79,6 +79,8 @@ def _is_clear(gate: Gate, call: ModelCall, hold_back: bool) -> bool:
 
 async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool) -> Request | str:
     """Returns the request that was answered, or the name of the budget field that left no room for one."""
+    if gate.stand_in and (answer := await gate.stand_in.reply(gate, step, call, hold_back)):
+        return answer
     tries = 0
     while True:
         gate.check()

@@ -5,6 +5,8 @@ import logging
 import math
 from functools import partial
 
+from msgspec.structs import replace
+
 from ..errors import ToolError
 from ..images import Content
 from ..journal.entries import Asked, Invocation, Saved, ToolIntent, ToolResult
@@ -17,7 +19,8 @@ from .effects import SAFE_TO_RERUN, Action, ToolEffect, Unusable, words
 from .frames import Frame, Parked, Starved, current, diverged, refuse_if_barred
 from .gate import Gate
 from .retries import backoff, is_transient
-from .states import CallState
+from .stand_in import decide
+from .states import CallState, Writes
 from .tries import Overdue, call_for, close_call, overdue, try_once
 
 _TRIES = 3
@@ -57,7 +60,9 @@ async def _call(gate: Gate, step: str, state: CallState | None, effect: ToolEffe
     if refusal := await _refusal(gate, step, effect):
         gate.append(result := ToolResult(step, refusal, "error", refused=effect.call if effect.read_back else None))
         return result
-    return None if await _ask(gate, step, effect) else await _obtain(gate, step, effect)
+    if not await _ask(gate, step, effect):
+        return await _obtain(gate, step, effect)
+    return await _take_up(gate, gate.record.calls[step], effect.call, effect) if gate.stand_in else None
 
 
 async def ask_ahead(gate: Gate, step: str, effect: ToolEffect) -> None:
@@ -71,6 +76,7 @@ async def ask_ahead(gate: Gate, step: str, effect: ToolEffect) -> None:
 async def _take_up(gate: Gate, state: CallState, call: Invocation, effect: ToolEffect | str) -> ToolResult | None:
     """Continues a call that an earlier owner parked or began. What was recorded outranks today's code."""
     step, tries = state.step, len(state.intents)
+    await decide(gate, step)
     decided = state.decided.get(tries)
     if decided and decided.verdict == "rejected":
         return close_call(
@@ -118,7 +124,7 @@ def _repeat_of(gate: Gate, effect: ToolEffect) -> ToolResult | None:
     if earlier.result.outcome == "rejected":
         return earlier.result
     if call.effect == "write":
-        return earlier.result if gate.line[-1].record.writes.last[call.tool][1] == call.identity else None
+        return earlier.result if _writes(gate).last[call.tool][1] == call.identity else None
     return earlier.result if call.effect == "plain" and record.last_begun == earlier.step else None
 
 
@@ -126,12 +132,19 @@ def _like(gate: Gate, call: Invocation) -> CallState | None:
     """The last identical call that ran or was rejected. A write may be anywhere under the root, and may wait."""
     if call.effect != "write":
         return gate.record.last_like.get(call.identity)
-    alike = gate.line[-1].record.writes.alike.get(call.identity, {}).values()
+    alike = _writes(gate).alike.get(call.identity, {}).values()
     counted = (each for each in alike if not each.result or each.result.outcome in ("ok", "failed", "rejected"))
     return max(counted, key=lambda each: each.result.at if each.result else math.inf, default=None)
 
 
+def _writes(gate: Gate) -> Writes:
+    """Those under the root. Dry runs that share one only for its budget each have their own."""
+    return next(each for each in reversed(gate.line) if each.stand_in is gate.stand_in).record.writes
+
+
 async def _refusal(gate: Gate, step: str, effect: ToolEffect) -> str:
+    if gate.stand_in and (refusal := await gate.stand_in.refusal(gate, step, effect)) is not None:
+        return refusal
     if effect.require is None:
         return ""
     verdict, error = await _consult(gate, step, effect, effect.require)
@@ -175,6 +188,14 @@ async def _consult(gate: Gate, step: str, effect: ToolEffect, rule: Action) -> F
 async def _obtain(gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
     """The result of a call that has passed its rules: from the cache, or else from the tool."""
     cache, call = effect.cache, effect.call
+    if gate.stand_in and (given := await gate.stand_in.result(gate, step, effect)):
+        gate.check()
+        if given.outcome == "ok":
+            given = replace(given, ends=effect.ends, kept=effect.keep(given.text) if effect.keep else "")
+        gate.append(ToolIntent(step, call))
+        gate.append(given)
+        await pictures.load(gate.store, [gate.record])
+        return given
     if cache is None:
         return await _perform(gate, step, effect)
     if cache.needs_scope and not gate.row.scope:
@@ -228,7 +249,7 @@ async def _perform(gate: Gate, step: str, effect: ToolEffect, lookup: Lookup | N
                 return _succeed(gate, step, value, effect)
     # The first function's failure stands: it may have had its effect, whatever a fallback says.
     # A ToolError speaks for its own try alone, and an earlier try of an idempotent call may have landed.
-    retried = call.effect == "idempotent" and (key_of or len(gate.record.calls[step].intents) > 1)
+    retried = call.effect == "idempotent" and not gate.stand_in and (key_of or len(gate.record.calls[step].intents) > 1)
     return close_call(gate, step, words(error), "error" if isinstance(error, ToolError) and not retried else "failed")
 
 

@@ -28,6 +28,8 @@ class Overdue(TimeoutError):
 async def try_once(gate: Gate, intent: ToolIntent, effect: ToolEffect, action: Action, context: Call) -> Finish:
     """Records the intent and calls the function once."""
     is_read = intent.call.effect == "read"
+    if gate.stand_in and not (is_read and action is effect.run):
+        return Finish(error=ToolError(f"{intent.call.tool} was not run, since this is a dry run."))
     gate.check()
     gate.append(intent)
     await gate.commit(synced=not is_read)

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Mapping
+from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 from ..errors import ConfigError, JournalError, RunNotFound
@@ -212,10 +213,13 @@ class Store:
 
 _stores: dict[tuple[int, str], Store] = {}
 _opening: dict[int, threading.Lock] = {}
+scratch: ContextVar[Store | None] = ContextVar("scratch", default=None)  # in a dry run, it stands for every journal
 
 
 def open_store(location: Location = None) -> Store:
     """This process's store for `location`, else `TIGHTREIN_DB`, else the default path. Nothing is opened yet."""
+    if store := scratch.get():
+        return store
     path = os.fspath(location or os.environ.get("TIGHTREIN_DB") or DEFAULT_PATH)
     if "://" in path:
         scheme = path.partition("://")[0]

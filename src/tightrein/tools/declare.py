@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, ParamSpec, TypedDict, TypeVar, Unpack,
 from ..durations import Duration, seconds
 from ..errors import ConfigError
 from ..gate.frames import current
+from ..gate.stand_in import refuse_if_dry
 from ..journal.entries import Effect, Ending
 from .code_hash import code_hash
 from .keep import project
@@ -109,6 +110,8 @@ class Tool(Generic[P, R]):
                 f"{self.name} is a write, and {frame.owner} is rerun on resume, so a direct call could repeat it. "
                 f"Use `await step({self.name}, ...)`."
             )
+        if self.effect != "read":
+            refuse_if_dry(self.name)
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> "Tool[..., R]":

@@ -109,6 +109,7 @@ def bind_values(
         ends=declared.ends,
         cache=Caching(declared.code_hash, declared.cache, bool(parameters.hidden)) if declared.cache else None,
         keep=declared.keep,
+        module=declared.__module__ or "",
     )
 
 
