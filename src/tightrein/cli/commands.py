@@ -25,7 +25,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import hints, live, memory, render, schema, targets
+from . import hints, live, memory, render, reports, schema, targets
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -226,6 +226,9 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
 app.command()(memory.memory)
 app.command()(memory.forget)
 app.command()(schema.schema)
+app.command()(reports.report)
+app.command()(reports.estimate)
+app.command()(reports.prune)
 
 
 @app.command()

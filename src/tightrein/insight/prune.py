@@ -1,0 +1,116 @@
+"""Deletes old runs in short transactions, beside the processes that use the journal, and gives their space back."""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from ..journal.sqlite import Connection
+from ..journal.store import Row, Store
+
+_HOLD_SECONDS = 0.05  # of work in one transaction
+_PAUSE_SECONDS = 0.11  # a writer that waits for the lock tries again at least every 0.1 s
+_FINAL = ("done", "handed_off", "cancelled")
+_BY_RUN = {"entries": "run", "tallies": "run", "cache_makers": "run", "runs": "key"}
+# The tables of what runs share, and how an entry or a cached value names a row. Inside a string, quotes are escaped.
+_SHARED = {"images": re.compile(r'"digest":"(\w+)"'), "openings": re.compile(r'"opening":"(\w+)"')}
+
+
+def prune(store: Store, before: float, *, scope: str | None, resumable: bool, dry_run: bool) -> Counter[str]:
+    """Counts the "runs" and "entries" that went, and under each reason the old root runs that were kept."""
+    counts: Counter[str] = Counter()
+    seen: set[int] = set()
+
+    def prune_one(key: int, db: Connection) -> None:
+        rows = [] if key in seen else _bound_to(store, db, key)
+        seen.update(row.key for row in rows)
+        if reason := next(filter(None, (_why_kept(store, db, row, before, resumable) for row in rows)), ""):
+            counts[reason] += sum(not row.parent and row.created < before for row in rows)
+            return
+        for row in rows:
+            counts["runs"] += 1
+            counts["entries"] += db.execute("SELECT count(*) FROM entries WHERE run = ?", (row.key,)).fetchone()[0]
+            if not dry_run:
+                db.execute("INSERT INTO pruned VALUES (?, ?) ON CONFLICT DO NOTHING", (row.scope, row.id))
+                for table, column in _BY_RUN.items():
+                    db.execute(f"DELETE FROM {table} WHERE {column} = ?", (row.key,))
+
+    sql = "SELECT key FROM runs WHERE parent IS NULL AND created < ? AND scope = coalesce(?, scope) ORDER BY key"
+    old = store.database.read(lambda db: db.execute(sql, (before, scope)).fetchall())
+    if dry_run:
+        for (key,) in old:
+            store.database.read(partial(prune_one, key))
+        return counts
+    # Each run is judged in the transaction that deletes it, so none can be resumed or get a new turn in between.
+    _in_turns(store, (partial(prune_one, key) for (key,) in old))
+    _in_turns(store, _unused(store))
+    free = store.database.read(lambda db: db.execute("PRAGMA freelist_count").fetchone()[0])
+    _in_turns(store, (lambda db: db.execute("PRAGMA incremental_vacuum(1)").fetchall() for _ in range(free)))
+    store.database.checkpoint()
+    return counts
+
+
+def _in_turns(store: Store, jobs: Iterator[Callable[[Connection], object]]) -> None:
+    def turn(db: Connection) -> bool:
+        until = time.monotonic() + _HOLD_SECONDS
+        for job in jobs:
+            job(db)
+            if time.monotonic() > until:
+                return True
+        return False
+
+    while store.database.write(turn, synced=False):
+        time.sleep(_PAUSE_SECONDS)
+
+
+def _bound_to(store: Store, db: Connection, key: int) -> list[Row]:
+    """The runs that stay or go with this one: its family, the turns of their sessions, and so on."""
+    found: dict[int, Row] = {}
+    sessions, fresh = set(), store._rows(db, "WHERE key = ?", key)
+    while fresh:
+        if (row := fresh.pop()).key not in found:
+            found[row.key] = row
+            fresh += store._rows(db, "WHERE parent = ? OR key = ?", row.key, row.parent)
+            if row.session is not None and row.session not in sessions:
+                sessions.add(row.session)
+                fresh += store._rows(db, "WHERE scope = ? AND session = ?", row.scope, row.session)
+    return sorted(found.values())
+
+
+def _why_kept(store: Store, db: Connection, row: Row, before: float, resumable: bool) -> str:
+    # A child that was left unfinished goes on only under its root, so the root's status speaks for it.
+    if row.status == "waiting" or store.is_live(row) or (not row.parent and row.status in ("queued", "running")):
+        return "unfinished"
+    if not (row.parent or resumable or row.status in _FINAL):
+        return "resumable"
+    last = db.execute("SELECT body FROM entries WHERE run = ? ORDER BY seq DESC LIMIT 1", (row.key,)).fetchone()
+    return "recent" if last and store.decode(last)[0].at >= before else ""
+
+
+def _unused(store: Store) -> Iterator[Callable[[Connection], object]]:
+    """Jobs that delete the shared rows which nothing names. The long search for names holds no lock."""
+    unused: dict[str, set[str]] = {}
+    upto = 0
+
+    def strike(db: Connection, after: int) -> None:
+        nonlocal upto
+        sql = """SELECT body FROM entries WHERE seq > ? AND (body LIKE '%"opening":"%' OR body LIKE '%"digest":"%')
+            UNION ALL SELECT value FROM cache WHERE value LIKE '%"digest":"%'"""
+        for (body,) in db.execute(sql, (after,)):
+            for table, name in _SHARED.items():
+                unused[table].difference_update(name.findall(body))
+        # With a margin, since the numbers of a withdrawn turn's entries are given out again.
+        upto = db.execute("SELECT coalesce(max(seq), 0) - 100 FROM entries").fetchone()[0]
+
+    def search(db: Connection) -> None:
+        unused.update({table: {digest for (digest,) in db.execute(f"SELECT digest FROM {table}")} for table in _SHARED})
+        strike(db, 0)
+
+    def delete(table: str, digest: str, db: Connection) -> None:
+        strike(db, upto)  # a run may have come to use it since
+        if digest in unused[table]:
+            db.execute(f"DELETE FROM {table} WHERE digest = ?", (digest,))
+
+    store.database.read(search)
+    return iter([partial(delete, table, digest) for table, digests in unused.items() for digest in digests])
