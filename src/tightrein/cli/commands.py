@@ -25,7 +25,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import hints, live, memory, render, reports, schema, targets
+from . import hints, live, memory, render, reports, schema, targets, tune
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -142,6 +142,7 @@ def runs(
 @app.command()
 def show(
     id: Id,
+    step: Annotated[str | None, typer.Option(help="Print the request and reply of a step: 3, or 1.1/2.")] = None,
     scope: Scope = None,
     full: Annotated[bool, typer.Option("--full", help="Do not shorten long text.")] = False,
     json: Json = False,
@@ -149,7 +150,11 @@ def show(
 ) -> None:
     """Show a run's steps and children, with arguments, results, tokens, cost and time."""
     found = read_run(open_store(db), scope_key(scope), id)
-    if json:
+    if step is not None:
+        from .step import show_step
+
+        show_step(found, step, full=full, json=json)
+    elif json:
         print(to_text(render.as_json(found)))
     else:
         render.out.print(render.tree(found, None if full else 200))
@@ -226,6 +231,7 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
 app.command()(memory.memory)
 app.command()(memory.forget)
 app.command()(schema.schema)
+app.command()(tune.tune)
 app.command()(reports.report)
 app.command()(reports.estimate)
 app.command()(reports.prune)
