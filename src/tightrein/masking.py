@@ -34,12 +34,19 @@ def _is_credential(name: str) -> bool:
     return bool(re.search(rf"(?i)(?:{_SURE}|token|authorization|cookie)$", name[-40:]))
 
 
+def in_environment() -> list[str]:
+    named = (name for name in os.environ if re.search(_VARIABLE, name) and name not in ("PWD", "OLDPWD"))
+    return [value for name in named if len(value := os.environ.get(name, "")) >= 8]
+
+
+def credentials(text: str) -> list[str]:
+    """The parts of a text that have a credential's shape."""
+    return [match[0][len(match[1]) :].strip("\"' \n") for shape in _SHAPES for match in re.finditer(shape, text)]
+
+
 def mask(text: str, secrets: Iterable[str] = ()) -> str:
     """Replaces the given secrets, those in the environment, and whatever has a credential's shape."""
-    named = (
-        value for name, value in os.environ.items() if re.search(_VARIABLE, name) and name not in ("PWD", "OLDPWD")
-    )
-    for secret in sorted({*secrets, *(value for value in named if len(value) >= 8)}, key=len, reverse=True):
+    for secret in sorted({*secrets, *in_environment()}, key=len, reverse=True):
         if len(secret) >= 4:
             text = text.replace(secret, "***")
     for shape in _SHAPES:

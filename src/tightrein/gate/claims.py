@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -20,6 +21,8 @@ from .run import Run, load_run
 from .stand_in import standing
 
 POLL_SECONDS = 0.05
+# Each is told of a root that this process has come to own, with the entries that were there before.
+watchers: list[Callable[[Store, Row, Tree], None]] = []
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,8 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             return row, lease
 
         if (made := await store.commits.submit(create)) and made[1]:
+            for watch in () if parent else watchers:
+                watch(store, made[0], [])
             return Gate(store, made[0], made[1], Record([started]), claim.deps, parent), None
     waited = False
     while True:
@@ -96,6 +101,8 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             raise ConfigError(f"Run {run.id!r} was started with deps=, which are not recorded. Pass them again.")
         if taken := await store.commits.submit(partial(_take, store, seen, parent)):
             row, lease, tree = taken
+            for watch in () if parent else watchers:
+                watch(store, row, tree)
             return Gate(store, row, lease, fold(store, tree), claim.deps, parent), seen
 
 
@@ -128,6 +135,8 @@ async def _outlast(store: Store, row: Row) -> None:
 
 
 def _refuse_conflict(run: Run[Any], claim: Claim) -> None:
+    if run._record.imported:
+        raise RunConflict(f"Run {run.id!r} was imported, so it can be read and replayed, but not run. Use a new id.")
     if run._row.parent != (claim.parent and claim.parent[0].row.key):
         whose = "a child, and goes on only under its root. Resume that" if run._row.parent else "a root. Use a new id"
         raise RunConflict(f"Run {run.id!r} is {whose}.")

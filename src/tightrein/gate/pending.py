@@ -86,6 +86,8 @@ class Pending:
         store, row = self._store, self._row
         if (now := store.find(db, row.scope, row.id)) is None or now.status == "cancelled":
             raise AlreadyDecided(f"Run {row.id!r} was cancelled, so its call to {self.tool} needs no decision.")
+        if any(body.startswith('{"kind":"imported"') for body in store.bodies(db, row.key)):
+            raise ConfigError(f"Run {row.id!r} was imported. Decide its call to {self.tool} in its own journal.")
         if not store.decide(db, row.key, decided):
             decisions = (entry for entry in store.decode(store.bodies(db, row.key)) if isinstance(entry, Decided))
             first = next(entry for entry in decisions if (entry.step, entry.tries) == (self._step, self._tries))

@@ -11,9 +11,11 @@ from ..journal.entries import (
     Dropped,
     Ended,
     Entry,
+    Imported,
     Masked,
     ModelIntent,
     ModelResult,
+    Noted,
     Opened,
     Picture,
     Recalled,
@@ -41,6 +43,8 @@ class Record:
 
     started: Started
     parent: "Record | None" = None
+    notes: tuple[Noted, ...] = ()
+    imported: Imported | None = None
     starved: "Gate | None" = None  # the run above whose budget has just stopped this one
 
     def __init__(self, entries: Iterable[Entry]) -> None:
@@ -119,6 +123,12 @@ class Record:
             self.condensed = entry.text
         elif isinstance(entry, Recalled):
             self.recalled = entry.facts
+        elif isinstance(entry, Noted):
+            self.notes += (entry,)
+            return
+        elif isinstance(entry, Imported):
+            self.imported = entry
+            return
         else:
             decided = self._state(entry.step).decided
             # The first decision wins, but a late success shows that "it did not happen" was wrong.

@@ -225,6 +225,21 @@ class Saved(_Entry, tag="saved", frozen=True):
     cost: Money | None = None
 
 
+class Noted(_Entry, tag="noted", frozen=True):
+    """A person's remark on the run. Anyone may add one at any time, and the run never acts on it."""
+
+    text: str
+    verdict: Literal["good", "bad"] | None = None
+    by: str | None = None
+
+
+class Imported(_Entry, tag="imported", frozen=True):
+    """The run is a copy from another journal, where it may go on. So nobody may own it here."""
+
+    session: str | None = None  # its name there
+    masked: bool = False
+
+
 class Ended(_Entry, tag="ended", frozen=True):
     status: Status
     reason: str = ""
@@ -233,7 +248,7 @@ class Ended(_Entry, tag="ended", frozen=True):
 
 
 Entry: TypeAlias = (
-    (Started | Opened | Waited | Ended)
+    (Started | Opened | Waited | Ended | Noted | Imported)
     | (ModelIntent | ModelResult | ToolIntent | ToolResult | Asked | Decided | Reopened | Dropped)
     | (Told | Masked | Compacted | Restarted | Condensed | Recalled | Saved)
 )
