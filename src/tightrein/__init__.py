@@ -33,6 +33,7 @@ _MODULES = {
     "gate.pending": "Pending",
     "gate.run": "Run Saving Step ToolStep",
     "images": "image",
+    "insight.telemetry": "Telemetry",
     "knowledge.document": "document",
     "knowledge.embeddings": "Embeddings",
     "knowledge.knowledge": "Hit Knowledge",

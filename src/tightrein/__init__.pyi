@@ -47,6 +47,7 @@ from .gate.call import Call as Call
 from .gate.pending import Pending as Pending
 from .gate.run import Run as Run, Saving as Saving, Step as Step, ToolStep as ToolStep
 from .images import image as image
+from .insight.telemetry import Telemetry as Telemetry
 from .knowledge.document import document as document
 from .knowledge.embeddings import Embeddings as Embeddings
 from .knowledge.knowledge import Hit as Hit, Knowledge as Knowledge

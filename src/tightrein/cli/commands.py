@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import re
 import shlex
 import sys
@@ -25,7 +26,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import hints, live, memory, render, reports, schema, targets, tune
+from . import debugging, hints, live, memory, render, reports, schema, targets, tune
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -105,6 +106,8 @@ def resume(
     if given:
         target = given[0]
     elif (root := hints.root_of(read_run(open_store(db), scope_key(scope), id))).id == id:
+        if root._record.imported:
+            raise ConfigError(f"Run {id!r} was imported, so it can be read and replayed, but not resumed.")
         target = root._record.started.target
     else:
         raise ConfigError(f"Run {id!r} is a child, and goes on only under its root. Resume {root.id!r}.")
@@ -228,6 +231,12 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
     render.err.print(render.summary(found))
 
 
+app.command()(debugging.why)
+app.command()(debugging.note)
+app.command()(debugging.notes)
+app.command()(debugging.export)
+app.command("import")(debugging.import_)
+app.command()(debugging.trace)
 app.command()(memory.memory)
 app.command()(memory.forget)
 app.command()(schema.schema)
@@ -260,6 +269,10 @@ def _load(target: str, db: Path | None) -> tuple[Runnable[Any, Any], str, Store]
 
 
 def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = False) -> int:
+    if setting := os.environ.get("TIGHTREIN_TELEMETRY"):
+        from ..insight.telemetry import from_setting
+
+        from_setting(setting)
     screen = live.Screen(json)
     try:
         result = live.advance(agent, store, claim, screen)

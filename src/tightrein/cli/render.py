@@ -16,6 +16,7 @@ from rich.tree import Tree
 from ..gate.pending import Pending
 from ..gate.record import Record, total
 from ..gate.run import Run, Saving, Step, ToolStep
+from ..journal.entries import Noted
 from ..jsontext import to_text
 from ..money import Money, Price, Usage
 
@@ -162,6 +163,15 @@ def call_line(call: ToolStep, width: int | None = 100, cost: str = "") -> Text:
     return line.append(f"\n    {_clip(call.result, width)}", "dim") if call.result else line
 
 
+def note_line(note: Noted) -> Text:
+    about = [f"{datetime.fromtimestamp(note.at):%Y-%m-%d %H:%M}", note.by, note.verdict]
+    return Text.assemble((safe(", ".join(filter(None, about))), "dim"), safe(f"  {note.text}".rstrip()))
+
+
+def note_json(note: Noted) -> dict[str, Any]:
+    return {"at": datetime.fromtimestamp(note.at, UTC), "by": note.by, "verdict": note.verdict, "text": note.text}
+
+
 def summary(run: Run[Any], title: Text | None = None) -> Text:
     reason = f" ({_clip(run.reason, 100)})" if run.reason and run.reason != run.status else ""
     steps = f"{_count(run)} step{'s' * (_count(run) != 1)}"
@@ -204,6 +214,10 @@ def _fill(root: Tree, run: Run[Any], width: int | None) -> Tree:
         for saving in run.savings:
             branch.add(_saving_line(saving, width))
     root.add(Text.assemble(("text  ", "bold"), _clip(run.text, width if run._row.parent else None)))
+    for note in run._record.notes:
+        root.add(Text.assemble(("note  ", "bold"), note_line(note)))
+    if run._record.imported and not run._row.parent:
+        root.add(Text("imported, with personal data masked" if run._record.imported.masked else "imported", "dim"))
     return root
 
 
@@ -264,6 +278,7 @@ def as_json(run: Run[Any], *, steps: bool = True) -> dict[str, Any]:
         {key: getattr(p, key) for key in ("kind", "step", "tool", "arguments", "note", "until")} for p in run.pending
     ]
     if steps:
+        fields["notes"], fields["imported"] = [*map(note_json, run._record.notes)], bool(run._record.imported)
         fields["recalled"] = run._record.recalled or ()
         fields["steps"] = [
             vars(step) | {"purpose": _purpose(step)} | _spend_fields(step.cost, step.usage) for step in run.steps
