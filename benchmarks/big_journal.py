@@ -30,11 +30,8 @@ PRICES = {
 AGENTS = ["support", "billing", "research", "triage", "returns", "writer"]
 TOOLS = ["track", "search", "order", "policy", "customer", "stock", "read_page", "refund"]
 rng = random.Random(0)
-TEXT = " ".join(
-    rng.choices(
-        ["the", "parcel", "order", "refund", "订单", "包裹", '"A1001"', "was", "scanned", "at", "depot\n"], k=20_000
-    )
-)
+WORDS = ["the", "parcel", "order", "refund", "订单", "包裹", '"A1001"', "was", "scanned", "at", "depot\n"]
+TEXT = " ".join(rng.choices(WORDS, k=20_000))
 
 
 def text(median):

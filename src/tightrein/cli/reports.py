@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, TextIO
 
 import typer
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
@@ -202,7 +203,7 @@ def _print(*lines: str) -> None:
 def _table(rows: list[dict[str, str]]) -> None:
     table = Table(box=None, pad_edge=False)
     for position, title in enumerate(rows[0]):
-        table.add_column(title, justify="right" if position else "left", overflow="fold")
+        table.add_column(title, justify="right" if position else "left", overflow="fold", max_width=40)
     for row in rows:
         table.add_row(*(Text(render.safe(cell)) for cell in row.values()))
-    render.out.print("", table)
+    Console(width=200).print("", table)  # a figure that is folded to fit cannot be read

@@ -1,13 +1,13 @@
 """What the runs of a journal cost, and how they fared, from their tallies."""
 
-import math
 from array import array
+from bisect import bisect_left
 from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cache, partial
+from itertools import accumulate
 from typing import Any
-
-import msgspec
 
 from ..gate.tally import Spend, Use, tallies
 from ..journal.sqlite import Connection
@@ -19,7 +19,8 @@ DIMENSIONS = ("agent", "model", "tool", "step", "scope", "day")
 _QUARTER = 900  # every time zone's midnight falls on a quarter of an hour
 
 
-class Sum(msgspec.Struct, gc=False):
+@dataclass(slots=True)
+class Sum:
     """The figures of some model calls, tool calls and runs. Money is in `Money.units` of the billed currency."""
 
     USD: int = 0
@@ -36,14 +37,13 @@ class Sum(msgspec.Struct, gc=False):
     estimated_tokens: int = 0
     unpriced_calls: int = 0
     unpriced_tokens: int = 0
-    priced_calls: int = 0
     calls: int = 0
     failures: int = 0
     hits: int = 0
-    statuses: dict[str, int] = {}
-    model_ms: "array[int]" = msgspec.field(default_factory=partial(array, "q"))
-    call_ms: "array[int]" = msgspec.field(default_factory=partial(array, "q"))
-    run_ms: "array[int]" = msgspec.field(default_factory=partial(array, "q"))
+    statuses: dict[str, int] = field(default_factory=dict)
+    model_ms: "array[int]" = field(default_factory=partial(array, "q"))
+    call_ms: "array[int]" = field(default_factory=partial(array, "q"))
+    run_ms: "array[int]" = field(default_factory=partial(array, "q"))
 
     def spend(self, each: Spend) -> None:
         self.model_calls += 1
@@ -65,9 +65,7 @@ class Sum(msgspec.Struct, gc=False):
                 self.USD += each.units
             elif each.currency:
                 self.CNY += each.units
-        if each.currency:
-            self.priced_calls += 1
-        elif each.input or each.output:
+        if not each.currency and (each.input or each.output):
             self.unpriced_calls += 1
             self.unpriced_tokens += each.input + each.output
 
@@ -84,8 +82,8 @@ class Sum(msgspec.Struct, gc=False):
             self.run_ms.append(ms)
 
     def absorb(self, other: "Sum") -> None:
-        for name, value in zip(self.__struct_fields__, msgspec.structs.astuple(other), strict=True):
-            if value and isinstance(value, int):
+        for name in self.__dataclass_fields__:
+            if (value := getattr(other, name)) and isinstance(value, int):
                 setattr(self, name, getattr(self, name) + value)
             elif isinstance(value, array):
                 getattr(self, name).extend(value)
@@ -97,8 +95,8 @@ class Sum(msgspec.Struct, gc=False):
         return "CNY" if (self.CNY or self.estimated_CNY) and not self.USD else "USD"
 
     def cost(self, currency: str) -> Money | None:
-        """What the provider reported. None if no call had a price, since that is not zero."""
-        return None if self.unpriced_calls and not self.priced_calls else _money(self.USD, self.CNY, currency)
+        """What the provider reported. An unknown price is not zero, so it is None rather than that."""
+        return None if self.unpriced_calls and not (self.USD or self.CNY) else _money(self.USD, self.CNY, currency)
 
     def figures(self, currency: str) -> dict[str, Any]:
         statuses = {name: self.statuses.get(name, 0) for name in (*ENDINGS, "waiting", "running", "crashed")}
@@ -142,35 +140,38 @@ def _ratio(part: int, whole: int) -> float | None:
 
 
 def _percentiles(ms: "array[int]") -> dict[str, float] | None:
-    ranked = sorted(ms)
-    return {f"p{p}": ranked[math.ceil(len(ms) * p / 100) - 1] / 1000 for p in (50, 95, 99)} if ms else None
+    """By nearest rank. Counting first spares sorting millions."""
+    values = sorted(counts := Counter(ms))
+    ranks = [*accumulate(map(counts.__getitem__, values))]
+    return {f"p{p}": values[bisect_left(ranks, len(ms) * p / 100)] / 1000 for p in (50, 95, 99)} if ms else None
 
 
 class _Sums:
-    """One pass. A call is added to one fine cell and to its scope; the other tables are sums of cells."""
+    """One pass. A call is added to its scope, its day and one cell; the other tables are sums of cells."""
 
     def __init__(self, store: Store, db: Connection, since: float, scope: str | None) -> None:
         self.total, self.saved = Sum(), defaultdict[str, Counter[str]](Counter)
         self.by: dict[str, defaultdict[Any, Sum]] = {name: defaultdict(Sum) for name in DIMENSIONS}
-        # By agent, the agent and name of the step, model, tool and day. "" keeps a cell out of that table.
+        # By agent, the agent and name of the step, model and tool. "" keeps a cell out of that table.
         cells = defaultdict[tuple[Any, ...], Sum](Sum)
-        day = cache(lambda quarter: date.fromtimestamp(quarter * _QUARTER).isoformat())
         agents, models, _, _, scopes, days = self.by.values()
+        day = cache(lambda quarter: days[date.fromtimestamp(quarter * _QUARTER).isoformat()])
         for row, above, tally in tallies(store, db, scope):
             if tally.last < since:
                 continue
-            agent, own, used, today = row.agent, scopes[row.scope], set(), day(tally.last // _QUARTER)
+            agent, own, today, used = row.agent, scopes[row.scope], day(tally.last // _QUARTER), set()
             # Nearly every run is over within its day, which spares finding the day of each call.
-            brief = row.created >= since and day(row.created // _QUARTER) == today
+            brief = row.created >= since and day(row.created // _QUARTER) is today
             for spend in tally.spends:
                 if brief or spend.at >= since:
-                    when = today if brief else day(spend.at // _QUARTER)
-                    cells[agent, above or agent, tally.place or spend.step, spend.model, "", when].spend(spend)
+                    cells[agent, above or agent, tally.place or spend.step, spend.model, ""].spend(spend)
+                    (today if brief else day(spend.at // _QUARTER)).spend(spend)
                     own.spend(spend)
                     used.add(spend.model)
             for use in tally.uses:
                 if brief or use.at >= since:
-                    cells[agent, agent, use.step, "", use.tool, today if brief else day(use.at // _QUARTER)].use(use)
+                    cells[agent, agent, use.step, "", use.tool].use(use)
+                    (today if brief else day(use.at // _QUARTER)).use(use)
                     own.use(use)
             for at, measure, tokens, currency, units in tally.savings:
                 if at >= since:
@@ -184,17 +185,11 @@ class _Sums:
             for model in used:
                 models[model].run(status, tally.ms)
             if not above:
-                for each in (self.total, own, days[today]):
+                for each in (self.total, own, today):
                     each.run(status, tally.ms)
-        for (agent, owner, step, model, tool, when), cell in cells.items():
+        for (agent, owner, step, model, tool), cell in cells.items():
             self.total.absorb(cell)
-            for name, key in (
-                ("agent", agent),
-                ("model", model),
-                ("tool", tool),
-                ("step", (owner, step)),
-                ("day", when),
-            ):
+            for name, key in (("agent", agent), ("model", model), ("tool", tool), ("step", (owner, step))):
                 if key:
                     self.by[name][key].absorb(cell)
 
@@ -208,8 +203,8 @@ def report(
     unit = currency or total.currency
     yuan = float(Money("¥1").to("USD"))
 
-    def dear(item: tuple[Any, Sum]) -> tuple[float, int, int]:
-        return item[1].USD + item[1].CNY * yuan, item[1].input, item[1].calls
+    def dear(item: tuple[Any, Sum]) -> tuple[float, ...]:
+        return item[1].USD + item[1].CNY * yuan, item[1].input, item[1].failures, item[1].calls
 
     def line(key: Any, each: Sum) -> dict[str, Any]:
         return ({"agent": key[0], "name": key[1]} if isinstance(key, tuple) else {"name": key}) | each.figures(unit)
@@ -221,8 +216,10 @@ def report(
             rest = Sum()
             for _, each in ranked[top:]:
                 rest.absorb(each)
-            ranked[top:] = [(f"({len(ranked) - top:,} others)", rest)]
-        tables[name] = [line(*item) for item in ranked]
+            tables[name] = [line(*item) for item in ranked[:top]]
+            tables[name].append(line(f"({len(ranked) - top:,} others)", rest) | {"rest": True})
+        else:
+            tables[name] = [line(*item) for item in ranked]
     steps: list[tuple[Any, Sum]] = [*sums.by["step"].items()]
     dearest = max((item for item in steps if item[1].USD or item[1].CNY), key=dear, default=None)
     failing = max(steps, key=lambda item: item[1].failures + item[1].model_errors, default=None)

@@ -37,7 +37,7 @@ def page(report: Figures, title: str) -> str:
         parts.append(_columns("Runs that did not end as done", "bad", days, [(each, f"{each:.1%}") for each in misses]))
     for key, rows in tables(report).items():
         measure = "failures" if key == "tool" else "cost"
-        sizes = _scaled([row[measure] or 0 for row in by[key]])
+        sizes = _scaled([0 if "rest" in row else row[measure] or 0 for row in by[key]])
         parts.append(f'<h2>By {key} <small>bars show {measure}</small></h2><section class="{key}"><table><thead><tr>')
         parts += [*(f"<th>{heading}" for heading in rows[0]), "<th></thead>"]
         for row, size in zip(rows, sizes, strict=True):
