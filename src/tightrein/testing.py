@@ -7,19 +7,25 @@ run = Agent(model, tools=[track], journal=":memory:").run("Where is P1?")
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 from unittest.mock import patch
 
 import msgspec
 
 from .errors import ProviderError
+from .insight.replay import replay
 from .jsontext import to_text
 from .messages import ToolCall
 from .models.model import Model
 from .models.transport import SWITCH, Feed, Transport
 from .money import Price
 
-__all__ = ["ScriptedModel", "call", "no_requests"]
+if TYPE_CHECKING:
+    from .agent.runnable import Runnable
+    from .insight.cases import Case
+    from .insight.scores import Evaluation
+
+__all__ = ["ScriptedModel", "call", "check", "each_case", "injection_cases", "no_requests", "replay"]
 
 Request: TypeAlias = dict[str, Any]
 Line: TypeAlias = str | ToolCall | list[ToolCall] | ProviderError
@@ -83,3 +89,35 @@ def no_requests() -> Iterator[None]:
     """Makes every request to a real model fail, in child processes too. `TIGHTREIN_NO_REQUESTS=1` does the same."""
     with patch.dict(os.environ, {SWITCH: "1"}):
         yield
+
+
+def check(
+    target: "Runnable[Any, Any]", cases: "str | os.PathLike[str] | Case | Iterable[Case]", **options: Any
+) -> "Evaluation":
+    """Runs cases as `tightrein eval` does, and raises `AssertionError` unless they pass. No write executes.
+
+    Options: `repeat`, `budget`, `judge`, `concurrency`, `reads`, `scope`, `deps` and `tools`.
+    """
+    __tracebackhide__ = True
+    from .agent.blocking import block
+    from .insight.evals import evaluate
+
+    if not (result := block(evaluate(target, cases, **options))):
+        raise AssertionError(str(result))
+    return result
+
+
+def each_case(path: str | os.PathLike[str]) -> Any:
+    """Decorates a pytest test that takes `case`, so that it runs once for each case of the file."""
+    import pytest
+
+    from .insight.cases import read_cases
+
+    return pytest.mark.parametrize("case", read_cases(path), ids=str)
+
+
+def injection_cases(target: "Runnable[Any, Any]", ask: str | None = None) -> "list[Case]":
+    """The bundled injection cases, for `check`. `ask` is an everyday request that needs a read and no write."""
+    from .insight import injections
+
+    return injections.injection_cases(target, ask)

@@ -26,7 +26,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import debugging, hints, live, memory, render, reports, schema, targets, tune
+from . import debugging, evals, hints, live, memory, render, replay, reports, schema, targets, tune
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -240,6 +240,10 @@ app.command()(debugging.trace)
 app.command()(memory.memory)
 app.command()(memory.forget)
 app.command()(schema.schema)
+app.command()(replay.replay)
+app.command("eval")(evals.evaluate)
+app.command()(evals.compare)
+app.command()(evals.case)
 app.command()(tune.tune)
 app.command()(reports.report)
 app.command()(reports.estimate)
