@@ -86,7 +86,8 @@ async def recall_again(gate: Gate, lost: Collection[str]) -> None:
     """Moves facts to this input, as a summary takes the turns that had them in view. Forgotten ones stay behind."""
     own = gate.record.recalled or ()
     if gate.stand_in:
-        gate.append(Recalled(gate.stand_in.recalled(gate)))
+        if lines := gate.stand_in.recalled(gate):
+            gate.append(Recalled(lines))
         return
     held = [fact for fact in await _held(gate) if str(fact) in lost and str(fact) not in own]
     if picked := relevant(held, excerpt(gate.record.started.input, _INPUT_BYTES, ""), len(held)):

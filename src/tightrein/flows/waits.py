@@ -74,6 +74,8 @@ async def _sleep(until: Duration | datetime) -> None:
             gate.append(Asked(key, 0, replace(call, arguments={"until": due})))
         asked = (state := gate.record.calls[key]).asked[0]
         await decide(gate, key)
+        if gate.stand_in and not state.decided:
+            return None
         if not state.decided and (end := asked.call.arguments["until"]) > time.time():
             if end - asked.at > _LONGEST_IN_PROCESS + 0.01:
                 return None

@@ -46,6 +46,8 @@ async def run_child(
                 gate.record.adopt(run._row, run._record)
                 raise
         gate.record.adopt(run._row, run._record)
+        if gate.stand_in:
+            await gate.stand_in.child_ended(gate, key, starved=bool(run._record.starved))
         if reason := gate.halted or (run.reason == "interrupted" and "interrupted"):
             raise Halt(reason)
         if run.status == "waiting":

@@ -90,11 +90,14 @@ class Gate:
             Opened(budget.cost, budget.tokens, budget.steps, budget.seconds, self.row.turn if self.row.session else 0)
         )
         self.limits = Limits(budget, self.record.had_defaults, is_root=not self.parent, is_workflow=is_workflow)
-        self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
+        if not (self.stand_in and self.stand_in.offline):  # a replay runs out of time where its recording did
+            self._deadline = time.monotonic() + self.limits.seconds - self.record.seconds
 
     def append(self, entry: Entry, beside: Callable[[Connection], None] | None = None) -> None:
         """Adds an entry, which is committed with whatever follows it at once. `beside` shares its transaction."""
         self.record.add(entry)
+        if self.stand_in:
+            self.stand_in.saw(self, entry)
         self.store.commits.append(self.lease, encode(entry), intent=isinstance(entry, (ModelIntent, ToolIntent)))
         if beside or self.on_commit:
             self.store.commits.submit(beside).add_done_callback(partial(self._committed, entry))
@@ -198,6 +201,8 @@ class Gate:
 
     async def close(self, ended: Ended) -> Run[Any]:
         store, lease = self.store, self.lease
+        if self.stand_in:
+            self.stand_in.saw(self, ended)
         if self.parent:
             self.record.starved = self.starved_by(ended.reason) if ended.status == "stopped" else None
         # Nothing will come back for a child that still waits, and it would hold up its session.

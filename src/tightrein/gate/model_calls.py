@@ -36,6 +36,9 @@ class ModelCall(Protocol):
         """The digest and the body of its row in the openings table."""
 
     @property
+    def window(self) -> int: ...
+
+    @property
     def streamed(self) -> bool: ...
 
     @property
@@ -91,7 +94,7 @@ async def call_model(gate: Gate, step: str, call: ModelCall, *, hold_back: bool)
             return limit
         opening, body = call.terms
         worst, text = _worst_case(call.input_bound, cap, price), call.text and _unless_recorded(gate, step, call.text)
-        intent = ModelIntent(step, call.name, *worst, limit, opening, call.role, call.streamed, text)
+        intent = ModelIntent(step, call.name, *worst, limit, opening, call.role, call.streamed, text, call.window)
         keep = None if opening in gate.openings else partial(gate.store.keep_opening, digest=opening, body=body)
         gate.append(intent)
         gate.flights.intents[gate] = intent
@@ -146,7 +149,8 @@ async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderErr
         gate.append(ModelResult(intent.step, *_bill(call, intent, usage), reply, "", call.digest, call.without))
         return None
     usage, cost = _bill(call, intent, error.usage) if error.billed else (Usage(), None)
-    gate.append(ModelResult(intent.step, usage, cost, None, str(error), call.digest, call.without))
+    cause = "outage" if error.transient or (error.status or 0) >= 500 else error.reason
+    gate.append(ModelResult(intent.step, usage, cost, None, str(error), call.digest, call.without, cause))
     return error
 
 

@@ -2,10 +2,10 @@
 
 import threading
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..errors import ConfigError
-from ..journal.entries import Asked, Decided, Ended, Started, ToolResult
+from ..journal.entries import Asked, Decided, Ended, Entry, Started, ToolResult
 from .places import current
 
 if TYPE_CHECKING:
@@ -15,10 +15,18 @@ if TYPE_CHECKING:
     from .record import Request
 
 
+class Then(NamedTuple):
+    """How a model stood when the run that is being replayed came to it."""
+
+    at: float
+    window: int | None
+    down_until: float
+
+
 class StandIn(Protocol):
     """Where a method gives None, the run does as it would without a stand-in."""
 
-    offline = False  # whether `reply` answers every model call, so that no model is loaded
+    offline: bool = False  # whether `reply` answers every model call, so that no model is loaded
 
     async def result(self, gate: "Gate", step: str, effect: "ToolEffect") -> ToolResult | None:
         """What a call that has passed its rules gives. None runs a read, and refuses anything else."""
@@ -33,8 +41,17 @@ class StandIn(Protocol):
     async def reply(self, gate: "Gate", step: str, call: "ModelCall", hold_back: bool) -> "Request | str | None":
         return None
 
+    async def child_ended(self, gate: "Gate", step: str, *, starved: bool) -> None:
+        return None
+
     def started(self, id: str, started: Started) -> Started:
         return started
+
+    def saw(self, gate: "Gate", entry: Entry) -> None:
+        return None
+
+    def then(self, model: str) -> Then | None:
+        return None
 
     def recalled(self, gate: "Gate") -> tuple[str, ...]:
         """Stands for long-term memory."""
@@ -47,6 +64,10 @@ class StandIn(Protocol):
 
 standing: ContextVar[StandIn | None] = ContextVar("stand_in", default=None)
 dry_runs: set[object] = set()  # those going on in this process
+
+
+def then(model: str) -> Then | None:
+    return stand_in.then(model) if (stand_in := standing.get()) else None
 
 
 async def decide(gate: "Gate", step: str) -> None:

@@ -82,6 +82,7 @@ class ModelIntent(_Entry, tag="model_intent", frozen=True):
     role: str = "act"
     streamed: bool = False
     text: str = ""  # the one message of an aside or a wrap-up, unless the step's last attempt had the same
+    window: int = 0  # where only loading the model tells it
 
 
 class ModelResult(_Entry, tag="model_result", frozen=True):
@@ -92,6 +93,7 @@ class ModelResult(_Entry, tag="model_result", frozen=True):
     error: str = ""
     digest: int = 0  # of the prompt that `usage` counts
     without: tuple[str, ...] = ()  # optional fields that were left out, since the server refuses them
+    cause: str = ""  # of a provider's error: "outage" if it may pass, or else its reason
 
 
 class Invocation(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

@@ -8,6 +8,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
+from ..gate.stand_in import then
 from ..money import Price
 from .apis import APIS
 from .prices import Listing, look_up
@@ -159,9 +160,13 @@ class Model:
         """Request fields that this server might have ignored, and has been seen not to."""
         return set()
 
-    @cached_property
+    @property
     def outage(self) -> Outage:
         """The last one, so that other runs need not each wait to find it out."""
+        return Outage(past.down_until) if (past := then(self.name)) else self._outage
+
+    @cached_property
+    def _outage(self) -> Outage:
         return Outage()
 
     @cached_property
@@ -171,11 +176,16 @@ class Model:
     def price_of(self, input_tokens: int, start: float, end: float) -> Price | None:
         if self.price or self.provider.free:
             return self.price or _FREE
+        if past := then(self.name):
+            start, end = past.at, past.at + end - start
         return self._listing.price(input_tokens, start, end) if self._listing else None
 
     @property
     def known_window(self) -> int | None:
-        return self.window or self.transport.window or (self._listing.window if self._listing else None)
+        if self.window:
+            return self.window
+        loaded = past.window if (past := then(self.name)) else self.transport.window
+        return loaded or (self._listing.window if self._listing else None)
 
 
 def _is_http(url: str) -> bool:

@@ -49,6 +49,10 @@ class Prompt:
         return self.opening.recorded
 
     @property
+    def window(self) -> int:
+        return self._model.transport.window or 0
+
+    @property
     def streamed(self) -> bool:
         return self.on_delta is not None
 
