@@ -23,7 +23,15 @@ def test_the_public_names_are_these():
     assert all(hasattr(tightrein, name) for name in tightrein.__all__) and not hasattr(tightrein, "Agnet")
     stub = Path(tightrein.__file__).with_suffix(".pyi").read_text()
     assert set(re.findall(r" as (\w+)", stub)) == set(tightrein.__all__)
-    assert testing.__all__ == ["ScriptedModel", "call", "no_requests"]
+    assert testing.__all__ == [
+        "ScriptedModel",
+        "call",
+        "check",
+        "each_case",
+        "injection_cases",
+        "no_requests",
+        "replay",
+    ]
 
 
 def test_every_error_is_public_and_under_one_root():
