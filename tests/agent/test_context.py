@@ -78,7 +78,7 @@ def test_a_compaction_is_made_once_whenever_the_process_dies(serve, how, when):
         return Agent(provider.model(), tools=[pages()], context=Context(every=8)).run("Read the pages.", id="r")
 
     children, provider = [], Windowed(serve, script, summary=summary)  # noqa: F811
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), *sys.path])}
     command = [sys.executable, "-c", CHILD, provider.server.url]
     with subprocess.Popen(command, env=env, stderr=subprocess.DEVNULL) as child:
         children.append(child)

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from ..errors import ConfigError
 from ..gate.run import Run
 from ..insight.requests import request
 from . import render
@@ -17,9 +18,7 @@ _INEXACT = {
 
 
 def show_step(run: Run[Any], step: str, *, full: bool, json: bool) -> None:
-    """A child's step follows the child's own key and a slash, as in "1.1/2"."""
-    while key := next((key for key in run._record.children if step.startswith(f"{key}/")), ""):
-        run, step = Run(run._store, *run._record.children[key]), step[len(key) + 1 :]
+    run, step = _locate(run, step)
     sent, taken = request(run, step), run.step(step)
     body, exact, reply = sent.body, sent.exact, sent.attempt.result and sent.attempt.result.reply
     if json:
@@ -32,6 +31,23 @@ def show_step(run: Run[Any], step: str, *, full: bool, json: bool) -> None:
         print(render.safe("\n".join(_lines(shown, full))))
     if not exact:
         render.say(_INEXACT[exact], "yellow")
+
+
+def _locate(run: Run[Any], step: str) -> tuple[Run[Any], str]:
+    """In "helper/2" a child goes by its key, by the step that it ran in, or by its name."""
+    if not run.children or step in run._record.requests:
+        return run, step
+    keyed = [(child._record.started.step, child) for child in run.children]
+    for names in (
+        keyed,
+        [(key.rpartition("/")[0], child) for key, child in keyed],
+        [(child.agent, child) for child in run.children],
+    ):
+        found = [(child, step[len(name) + 1 :]) for name, child in names if step.startswith(f"{name}/")]
+        if len(found) == 1:
+            return _locate(*found[0])
+    choices = ", ".join([*run._record.requests, *(f"{key}/STEP" for key, _ in keyed)])
+    raise ConfigError(f"{step!r} does not name one model call of run {run.id!r}. Use one of: {choices}.")
 
 
 def _lines(value: dict[str, Any] | list[Any], full: bool) -> Iterator[str]:

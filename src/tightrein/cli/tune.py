@@ -2,6 +2,7 @@
 
 import contextlib
 import json as stdlib_json
+import os
 import sys
 from typing import TYPE_CHECKING, Annotated, Any, get_args
 
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
     from ..insight.tune import Kind, Tuning
 
 _VERDICTS = {
-    "too few": "too few steps to tell: {0} to choose with and {1} held out, where each half needs {least}.",
+    "too few": "too few steps to tell: {0} to choose with and {1} held out, where each half needs {least}. "
+    "Only distinct steps with a price count, and one from each run or session.",
     "none": "stays. No model was both cheaper and at {agreement:.0%}.",
     "failed": "stays. {model} was chosen, but fell short on the held-out steps.",
     "likely": "{model} is at {agreement:.0%} or more, but its interval reaches lower. More steps would settle it.",
@@ -74,8 +76,10 @@ def _model(name: str) -> tuple[Model, str]:
     source, _, variable = name.rpartition(":")
     if not source.endswith(".py"):
         return Model(name), stdlib_json.dumps(name)
-    if not isinstance(found := targets._contents(source).get(variable), Model):
-        raise ConfigError(f"--try {name}: {source} has no Model named {variable!r}.")
+    path = os.path.abspath(source)  # the target's own file is not run a second time
+    loaded = (vars(each) for each in [*sys.modules.values()] if getattr(each, "__dict__", {}).get("__file__") == path)
+    if not isinstance(found := (next(loaded, None) or targets._contents(path)).get(variable), Model):
+        raise ConfigError(f"{name}: {source} has no Model named {variable!r}.")
     return found, variable
 
 

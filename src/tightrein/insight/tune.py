@@ -186,12 +186,13 @@ async def _ask_all(kinds: list[Kind], models: Sequence[Model], gate: Gate, *_: o
 
 async def _ask(gate: Gate, sent: Sent, model: Model) -> tuple[bool, Money]:
     """Whether the model agrees, and what its reply cost."""
-    limit = gate.record.opened and gate.record.opened.steps
+    limit = gate.record.opened.steps if gate.record.opened else None
     if limit is not None and len(gate.record.requests) >= limit:
         raise Halt("steps")
     await prepare(gate, model)
     prompt = sent.prompt(model)
-    prompt.most = sent.attempt.intent.usage.output_tokens
+    if sent.attempt.intent.role == "summarise":  # an aside has a cap of its own, and a step has its model's
+        prompt.most = sent.attempt.intent.usage.output_tokens
     try:
         answer = await call_model(gate, str(len(gate.record.requests) + 1), prompt, hold_back=False)
     except (ContextOverflow, ContentFiltered):

@@ -191,7 +191,7 @@ class Database:
             if self._is_empty(db):
                 for statement in _SCHEMA:
                     db.execute(statement)
-                log.info("Created the journal %s", self.path)
+                log.log(logging.DEBUG if self.path == MEMORY else logging.INFO, "Created the journal %s", self.path)
 
     def checkpoint(self) -> None:
         """Moves the log into the file, which only then shrinks. It waits for nobody."""
