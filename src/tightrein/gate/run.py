@@ -73,7 +73,7 @@ class Run(Generic[Out]):
         self.id = row.id
         self.agent = row.agent
         self.scope = row.scope or None
-        self.session = row.session
+        self.session = record.imported.session if record.imported else row.session
         self.status: Status = row.status
         self.input = record.started.input
         self._parse: Callable[[str], object] | None = None

@@ -15,6 +15,7 @@ try:
     from opentelemetry.sdk.trace.export import BatchSpanProcessor, SimpleSpanProcessor, SpanExportResult
     from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
     from opentelemetry.sdk.trace.id_generator import IdGenerator
+    from opentelemetry.sdk.trace.sampling import Decision
 except ImportError:
     raise ConfigError("Spans need OpenTelemetry: pip install 'tightrein[otel]'") from None
 
@@ -45,7 +46,9 @@ class Sender(IdGenerator):
             return
         self._span, tracer.id_generator, context = span, self, Context()
         if span.parent:
-            sampled = tracer.sampler.should_sample(context, span.trace, span.name).decision.is_sampled()
+            sampled = (
+                tracer.sampler.should_sample(context, span.trace, span.name).decision is Decision.RECORD_AND_SAMPLE
+            )
             parent = trace.SpanContext(span.trace, span.parent, False, trace.TraceFlags(int(sampled)))
             context = trace.set_span_in_context(trace.NonRecordingSpan(parent), context)
         given: dict[str, Any] = span.attributes | (span.content if self._content else {})
@@ -75,7 +78,7 @@ def deliver(spans: list[Span], content: bool) -> int:
                 took = f"The receiver took {start} of {len(ready)} spans."
                 raise TightreinError(f"{took} Check OTEL_EXPORTER_OTLP_ENDPOINT and OTEL_EXPORTER_OTLP_HEADERS.")
     finally:
-        exporter.shutdown()
+        exporter.shutdown()  # type: ignore[no-untyped-call]
     return len(ready)
 
 

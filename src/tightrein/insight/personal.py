@@ -35,6 +35,8 @@ _OWN |= {"repeat_of", "key_of", "run", "limit", "role", "measure", "origin", "wi
 _LEFT_OUT = {"images", "native", "extra", "digest"}
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|(?=[\"/]))|%(40)")
+# It lists the names and numbers of an old text one by one, so a value with spaces in it is there in parts.
+_STUB = re.compile(r"\[hidden, handle [\w/.]+:[^]\n]*\]")
 _CUT = r"(?=…|\n\[\.\.\. Cut| \[hidden, |\): |\n- |\Z(?<=.{99}))"
 
 
@@ -67,6 +69,7 @@ class Masker:
     def mask(self, body: dict[str, Any]) -> Any:
         self._walk(body, self._learn)
         self._found = dict(sorted(self._found.items(), key=lambda each: -len(each[0])))
+        self._parts = {part: tag for each, (tag, _) in self._found.items() for part in re.findall(r"[\w.@-]+", each)}
         return self._walk(body, self._replace) | {"images": {}}
 
     def _walk(self, value: Any, change: Callable[[str], str], key: str = "") -> Any:
@@ -76,9 +79,7 @@ class Masker:
         if key in ("by", "scope"):
             return self.name("PERSON" if key == "by" else "SCOPE", value)
         if key in ("stubs", "openings"):
-            return {
-                name: self._data(self._stub(text) if key == "stubs" else text, change) for name, text in value.items()
-            }
+            return {name: self._data(text, change) for name, text in value.items()}
         if key == "arguments" or isinstance(value, str):
             return self._data(value, change)
         if not isinstance(value, dict):
@@ -106,7 +107,7 @@ class Masker:
         return value if (new := change(text)) == text else new
 
     def _learn(self, text: str) -> str:
-        plain = _plain(text)
+        plain = _plain(_STUB.sub("", text))
         for match in _SHAPES.finditer(plain):
             if match.lastgroup != "CARD" or not match[0].isdigit() or _passes_luhn(match[0]):
                 self.name(match.lastgroup or "", match[0], word=False)
@@ -119,6 +120,7 @@ class Masker:
         return text
 
     def _replace(self, text: str) -> str:
+        text = _STUB.sub(self._stub, text)
         seen = f"{_plain(text)} {text}".lower()
         # Only what stands at a cut can be a part. Trying every value on every text would be slow.
         edges = " ".join(
@@ -134,10 +136,8 @@ class Masker:
         pattern = "|".join(f"({_forms(value, word)})" for value, _, word in here)
         return re.sub(pattern, lambda match: here[(match.lastindex or 1) - 1][1], text, flags=re.I | re.S)
 
-    def _stub(self, text: str) -> str:
-        """A stub lists the names and numbers of a text one by one, so a value with spaces in it is there in parts."""
-        parts = {part: tag for value, (tag, _) in self._found.items() for part in re.findall(r"[\w.@-]{3,}", value)}
-        return re.sub(r"(?<= )[\w.@-]{3,}(?=[ \]])", lambda match: parts.get(match[0].lower(), match[0]), text)
+    def _stub(self, stub: re.Match[str]) -> str:
+        return re.sub(r"(?<= )[\w.@-]{3,}(?=[ \]])", lambda name: self._parts.get(name[0].lower(), name[0]), stub[0])
 
 
 def _plain(text: str) -> str:

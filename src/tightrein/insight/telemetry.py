@@ -51,7 +51,8 @@ class Follower:
                 return
             spans = list(self._trace.add(row, entry))
             if is_new:
-                yield from [(row, entry), *spans]
+                yield row, entry
+                yield from spans
             if ours and isinstance(entry, Ended) and entry.status != "cancelled":
                 self.over = True
                 return

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from ..errors import ConfigError, RunConflict, TightreinError
 from ..gate.claims import Claim
 from ..gate.record import fold
 from ..gate.run import Run
-from ..journal.entries import Imported, Noted, Opened, Status
+from ..journal.entries import Entry, Imported, Noted, Opened, Status
 from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from ..models.opening import Terms
@@ -40,6 +41,7 @@ class Bundle(msgspec.Struct):
     runs: list[_Run]
     openings: dict[str, str]
     images: dict[str, bytes]
+    order: list[int]  # for each entry, as they were committed, its run's position
     masked: bool = False
 
 
@@ -63,17 +65,21 @@ def _gather(store: Store, db: Connection, root: Row) -> Bundle:
                 found[row.key] = row, bodies
                 left += [] if row.session is None or (row is top and top.key != root.key) else _before(store, db, row)
     positions: dict[int | None, int] = {}
-    bundle = Bundle(root.id, root.scope, [], {}, {})
+    bundle = Bundle(root.id, root.scope, [], {}, {}, [])
+    order: list[tuple[int, int]] = []
     for row, bodies in sorted(found.values()):
         store.decode_run(bodies)  # so that a damaged entry is named here, and not in the other journal
         entries = [msgspec.json.decode(body) for body in bodies]
         entries[0].pop("target", None)
-        copied = next((each for each in entries if each["kind"] == "imported"), {})
+        copied: dict[str, Any] = next((each for each in entries if each["kind"] == "imported"), {})
         bundle.masked |= copied.get("masked", False)
+        numbers = db.execute("SELECT seq FROM entries WHERE run = ? ORDER BY seq", (row.key,)).fetchall()
+        order += [(seq, len(bundle.runs)) for (seq,), each in zip(numbers, entries, strict=True) if each is not copied]
         entries = [each for each in entries if each is not copied]
         place = copied.get("session", row.session), row.turn, row.status, positions.get(row.parent)
         positions[row.key] = len(bundle.runs)
         bundle.runs.append(_Run(row.id, row.agent, *place, entries))
+    bundle.order = [position for _, position in sorted(order)]
     for table, column, digest in set(_named(bundle)):
         for (value,) in db.execute(f"SELECT {column} FROM {table} WHERE digest = ?", (digest,)).fetchall():
             getattr(bundle, table)[digest] = value
@@ -147,9 +153,10 @@ def restore(store: Store, bundle: Bundle, scope: str | None = None) -> Run[Any]:
 
 
 def _insert(store: Store, db: Connection, bundle: Bundle, scope: str) -> Run[Any]:
-    keys: list[int] = []
+    keys: dict[int | None, int | None] = {None: None}
+    left: dict[int, tuple[int, Iterator[Entry]]] = {}
     mark = secrets.token_hex(4)  # a session of its own, which no live turn is in
-    for run in bundle.runs:
+    for position, run in enumerate(bundle.runs):
         Claim(run.agent, run.id, scope, session=run.session)
         if store.find(db, scope, run.id) or store.was_pruned(db, scope, run.id):
             raise RunConflict(
@@ -158,24 +165,17 @@ def _insert(store: Store, db: Connection, bundle: Bundle, scope: str) -> Run[Any
             )
         # `resume` loads the code that a target names, which a file must not choose.
         entries = store.decode_run([json.dumps(each | {"target": ""}) for each in run.entries])
-        session, parent = run.session and f"{run.session} (imported {mark})", run.parent
+        session = run.session and f"{run.session} (imported {mark})"
         [(key,)] = db.execute(
             """INSERT INTO runs (scope, id, agent, session, turn, status, created, parent, epoch, expires)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, 0, 0) RETURNING key""",
-            (
-                scope,
-                run.id,
-                run.agent,
-                session,
-                run.turn,
-                run.status,
-                entries[0].at,
-                None if parent is None else keys[parent],
-            ),
+            (scope, run.id, run.agent, session, run.turn, run.status, entries[0].at, keys[run.parent]),
         ).fetchall()
-        keys.append(key)
-        for entry in [*entries, Imported(run.session, bundle.masked)]:
-            notes.keep(store, db, key, entry) if isinstance(entry, Noted) else store._insert(db, key, entry)
+        keys[position], left[position] = key, (key, iter([*entries, Imported(run.session, bundle.masked)]))
+    if Counter(bundle.order) != {position: len(run.entries) for position, run in enumerate(bundle.runs)}:
+        raise ValueError("entries are missing")
+    for key, rest in (left[position] for position in [*bundle.order, *left]):
+        notes.keep(store, db, key, entry) if isinstance(entry := next(rest), Noted) else store._insert(db, key, entry)
     for table, _, digest in set(_named(bundle)):
         value = getattr(bundle, table)[digest]
         if table == "openings":

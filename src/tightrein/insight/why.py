@@ -30,7 +30,10 @@ _KINDS = {
     **dict.fromkeys(["provider", "key", "credit", "filter"], "provider"),
     **dict.fromkeys(["config", "error"], "error"),
     **dict.fromkeys(_FIELDS, "budget"),
-    "output": "refused answer", "length": "cut reply", "interrupted": "crash", "diverged": "divergence",
+    "output": "refused answer",
+    "length": "cut reply",
+    "interrupted": "crash",
+    "diverged": "divergence",
 }
 _LATE = re.compile(r"gave no (?:result|reply) within (\S+) s")
 
@@ -62,19 +65,19 @@ def _source(run: Run[Any]) -> Run[Any]:
     """The run, or the one below it whose ending it merely passed on."""
     same = [child for child in run.children if run.reason and (child.reason, child.text) == (run.reason, run.text)]
     source = _source(same[-1]) if same and run.status != "cancelled" and run.reason != "interrupted" else run
-    return run if run.reason in _FIELDS and _spent(source)[0] <= _spent(run)[0] else source
+    return run if run.reason in _FIELDS and _spent(source)[0] >= _spent(run)[0] else source
 
 
 def _spent(run: Run[Any]) -> tuple[float, str, str]:
-    """Of the limit that is the run's reason: the share used (-1 if it has none), its value, and what was used."""
+    """Of the limit that is the run's reason: how much was left (infinite if it has none), its value, and what was used."""
     record, reason = run._record, run.reason or ""
     if not record.budget:
-        return -1, "", ""
+        return math.inf, "", ""
     is_workflow = not record.requests and bool(record.calls)
     limits = Limits(record.budget, record.had_defaults, is_root=not run._row.parent, is_workflow=is_workflow)
     if reason == "cost" and limits.cost is not None and run.cost is not None:
         paid = run.cost.to(limits.cost.currency)
-        return paid.units / limits.cost.units if limits.cost else math.inf, f'"{limits.cost}"', f"{paid:.6f}"
+        return float((limits.cost - paid).to("USD")), f'"{limits.cost}"', f"{paid:.6f}"
     counts = {
         "tokens": (limits.tokens, record.tokens),
         "steps": (None if is_workflow else limits.steps, record.answered),
@@ -82,8 +85,8 @@ def _spent(run: Run[Any]) -> tuple[float, str, str]:
     }
     limit, used = counts.get(reason, (None, 0))
     if limit is None:
-        return -1, "", ""
-    return used / limit if limit else math.inf, str(limit).removesuffix(".0"), f"{used:,} {_FIELDS[reason]}"
+        return math.inf, "", ""
+    return limit - used, str(limit).removesuffix(".0"), f"{used:,} {_FIELDS[reason]}"
 
 
 def _findings(run: Run[Any], source: Run[Any]) -> Iterator[Finding]:
@@ -92,13 +95,20 @@ def _findings(run: Run[Any], source: Run[Any]) -> Iterator[Finding]:
         earlier = merged.get(key := (each.kind, each.setting))
         merged[key] = replace(each, steps=tuple(dict.fromkeys(earlier.steps + each.steps))) if earlier else each
     ending = _ending(run, list(merged.values()))
-    # A child that a parent's budget, crash or cancellation cut short has nothing of its own to add.
-    if ending and (run is source or ending.value or ending.kind not in ("budget", "crash", "cancelled")):
+    if ending and (run is source or _is_its_own(ending, run, source)):
         merged.pop((ending.kind, ending.setting), None)
         yield replace(ending, ended=True)
     yield from merged.values()
     for child in run.children:
         yield from _findings(child, source)
+
+
+def _is_its_own(ending: Finding, run: Run[Any], source: Run[Any]) -> bool:
+    """Not so for an ending that came up from a child, or down from a parent's budget, crash or cancellation."""
+    if _source(run) is not run or ending.kind in ("crash", "cancelled", "unfinished"):
+        return False
+    shared = run.reason == source.reason != "steps" and _spent(run)[0] >= _spent(source)[0]
+    return ending.kind != "budget" or (bool(ending.value) and not shared)
 
 
 def _finding(kind: str, run: Run[Any], steps: list[str], what: str, setting: str = "", value: str = "") -> Finding:
@@ -121,16 +131,16 @@ def _ending(run: Run[Any], symptoms: list[Finding]) -> Finding | None:
         return None
     kind = _KINDS.get(reason, reason)
     if kind == "budget":
-        (share, value, used), field = _spent(run), _FIELDS[reason]
-        if share < 0:
+        (_, value, used), field = _spent(run), _FIELDS[reason]
+        if not value:
             return _finding(kind, run, last, f"A run above it ran out of {field}. Ask `why` of its root.")
         what = f"It had used {used}" + ("." if reason == "time" else ", and the next call might not have fitted.")
-        advice = f"Raise it, or resume with --budget {field}=NEW_TOTAL."
+        advice = "Raise it." if run._row.parent else f"Raise it, or resume with --budget {field}=NEW_TOTAL."
         return replace(_finding(kind, run, last, what, f"Budget({field}=)", value), advice=advice)
     timed_out = reason in ("provider", "error") and _LATE.search(run.text)
     shown = [each for each in symptoms if each.kind == ("timeout" if timed_out else kind)]
     if shown and kind != "crash":
-        return shown[-1]
+        return replace(shown[-1], steps=tuple(dict.fromkeys([*shown[-1].steps, *last * (reason == "output")])))
     if kind == "error":  # a resume would take these up again
         last = [key for key, state in record.calls.items() if state.intents and not state.result] or last
     what = "Its caller was cancelled, or it was interrupted." if kind == "crash" else run.text
@@ -191,7 +201,8 @@ def _of_tools(run: Run[Any], calls: list[ToolStep]) -> Iterator[Finding]:
         unknown = [asked.note for tries, asked in state.asked.items() if tries and effect not in ("question", "timer")]
         if effect in ("child", "node") or any(key.startswith(f"{call.key}/") for key in run._record.children):
             continue  # what is inside it speaks for itself
-        if (call.status == "unknown" and len(state.intents) not in state.decided) or (unknown and state.undecided):
+        cut_off = call.status == "unknown" and effect != "idempotent" and len(state.intents) not in state.decided
+        if cut_off or (unknown and state.undecided):
             yield _finding("unknown write", run, [call.key], f"{call.tool} may have run. {''.join(unknown[-1:])}")
         if late := _LATE.search(" ".join([*unknown, text * (call.status == "failed")])):
             what = f"{call.tool} {late[0]}."
