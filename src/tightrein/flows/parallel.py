@@ -8,6 +8,8 @@ from typing import Any, TypeVar, overload
 from ..agent.runnable import Runnable
 from ..errors import BadKey, ConfigError, Diverged, JournalError, NoOutput, OutOfCredit
 from ..gate.lanes import Lane, lane
+from ..gate.places import place
+from ..journal.entries import Dropped
 from ..tools.declare import declared_within, is_async
 from .steps import frame_for, step
 
@@ -51,7 +53,11 @@ async def each(function: Any, items: Iterable[Any], *, limit: int = 8) -> list[A
         for position in range(len(items)):
             await slots.acquire()
             # An item that began before a resume is always replayed, since a new write may be waiting for it.
-            if (fatal or frame.starved) and not frame.replaying:
+            ends = (fatal or frame.starved) and not frame.replaying
+            item = f"{frame.prefix}each-{place(frame)}-{position}"
+            recorded = frame.gate.stand_in.dropped(frame.gate, item) if frame.gate.stand_in else None
+            if ends if recorded is None else recorded:
+                frame.gate.append(Dropped(item))
                 break
             results.append(None)
             group.create_task(one(position))

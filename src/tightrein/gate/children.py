@@ -47,7 +47,7 @@ async def run_child(
                 raise
         gate.record.adopt(run._row, run._record)
         if gate.stand_in:
-            await gate.stand_in.child_ended(gate, key, starved=bool(run._record.starved))
+            await gate.stand_in.child_ended(gate, key)
         if reason := gate.halted or (run.reason == "interrupted" and "interrupted"):
             raise Halt(reason)
         if run.status == "waiting":

@@ -41,7 +41,11 @@ class StandIn(Protocol):
     async def reply(self, gate: "Gate", step: str, call: "ModelCall", hold_back: bool) -> "Request | str | None":
         return None
 
-    async def child_ended(self, gate: "Gate", step: str, *, starved: bool) -> None:
+    async def child_ended(self, gate: "Gate", step: str) -> None:
+        return None
+
+    def dropped(self, gate: "Gate", step: str) -> bool | None:
+        """Whether `each` gave up at this item, which turns on a race."""
         return None
 
     def started(self, id: str, started: Started) -> Started:

@@ -38,7 +38,6 @@ from .dry import is_own
 Log: TypeAlias = list[tuple[str, Entry]]  # each with its run's id
 
 _PATIENCE = 1.0  # seconds without progress, after which an answer no longer waits for those recorded before it
-_PATIENCE_FOR_A_TIMEOUT = 120.0  # the body's own, which takes as long as it did
 _CUTS = ("time", "interrupted", "cancelled")
 
 
@@ -93,7 +92,7 @@ class Tape(StandIn):
         for event in self._events:
             self._own[event.run].append(event)
             self._left[event.run, event.step, type(event.entry)].append(event)
-        self._head = self._played = 0
+        self._head, self._played, self._began = 0, 0, log[0][1].at
 
     def finish(self) -> None:
         if event := next((each for each in self._events if each.is_owed), None):
@@ -139,7 +138,7 @@ class Tape(StandIn):
             if step != "m" and (diff := of_request(self._runs[id], event.entry, call, 0 if limit else cap)):
                 self.diff = self.diff or diff
                 self._stop(gate, step, "")
-            result = await self._attempt(gate, event.entry)
+            result = await self._attempt(gate, event.entry, call.digest)
             if result.reply:
                 return gate.record.requests[step][-1]
             if not result.cause:  # it was cut short
@@ -150,7 +149,7 @@ class Tape(StandIn):
                 kind = next((k for k in ProviderError.__subclasses__() if k.reason == result.cause), ProviderError)
                 raise kind(result.error, transient=outage, billed=True)
 
-    async def _attempt(self, gate: Gate, intent: ModelIntent) -> ModelResult:
+    async def _attempt(self, gate: Gate, intent: ModelIntent, digest: int) -> ModelResult:
         gate.append(replace(intent, at=time.time()))
         gate.flights.intents[gate] = intent
         try:
@@ -159,7 +158,7 @@ class Tape(StandIn):
             gate.flights.land(gate)
         if not event:
             raise Halt("interrupted")
-        result: ModelResult = replace(event.entry, at=time.time())
+        result: ModelResult = replace(event.entry, at=time.time(), digest=digest)  # an export may have been masked
         gate.append(result)
         return result
 
@@ -196,12 +195,12 @@ class Tape(StandIn):
             return Decided(asked.step, 0, "answered", text=event.entry.text)
         return Decided(asked.step, asked.tries, "approved")  # a rejection, too, comes as the recorded result
 
-    async def child_ended(self, gate: Gate, step: str, *, starved: bool) -> None:
+    async def child_ended(self, gate: Gate, step: str) -> None:
         if event := self._next(gate.row.id, step, ToolResult):
             await self._wait(gate, event)
-        elif starved and (begun := [e for e in self._own[gate.row.id] if isinstance(e.entry, Started) and e.is_owed]):
-            # These siblings began before their parent knew that the budget was spent.
-            await self._wait(gate, self._events[self._events.index(begun[-1]) + 1])
+
+    def dropped(self, gate: Gate, step: str) -> bool:
+        return bool(self._next(gate.row.id, step, Dropped))
 
     def recalled(self, gate: Gate) -> tuple[str, ...]:
         event = self._upcoming(gate.row.id)
@@ -264,9 +263,10 @@ class Tape(StandIn):
         """Until the event's turn, so that races come out as they did. With none, until the run is cut short."""
         due, played = event.due if event else asyncio.Event(), -1
         while not due.is_set() and played != self._played:
-            played, slow = self._played, isinstance(self._events[self._head].entry, Dropped)
+            played, head = self._played, self._events[self._head].entry
+            timeout = head.at - self._began if isinstance(head, Dropped) else 0  # the body's own takes as long again
             try:
-                await gate.within(_PATIENCE_FOR_A_TIMEOUT if slow else _PATIENCE, due.wait())
+                await gate.within(_PATIENCE + timeout, due.wait())
             except TimeoutError:
                 if event and played == self._played:
                     self._head = max(self._head, self._events.index(event))

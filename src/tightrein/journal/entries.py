@@ -149,7 +149,10 @@ class Reopened(_Entry, tag="reopened", frozen=True):
 
 
 class Dropped(_Entry, tag="dropped", frozen=True):
-    """The body cancelled its wait for this step, so on a resume the result is held back while it may do so again."""
+    """The body cancelled its wait for this step, so on a resume the result is held back while it may do so again.
+
+    `each` marks with it the item at which it gave up, which is no step.
+    """
 
     step: str
 
