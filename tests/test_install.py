@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from loopback import calls
+from loopback import calls, says
 
 PROJECT = Path(__file__).resolve().parents[1]
 
@@ -41,4 +41,7 @@ def test_the_app_runs_with_no_extra_from_a_wheel_and_from_a_git_url(serve, folde
         assert (local.returncode, 'needs the extra "local"' in local.stderr) == (1, True)
         assert "en/refunds.md" in do(tightrein, "run", "support", "How long do refunds take?")
         assert "zh/buying.md" in do(tightrein, "run", "support", "怎么开发票？")
+        server = serve([says("No.")] * 12)  # the injection cases are data, which a build could leave out
+        Path("own.py").write_text(f"from tightrein import *\napp = Agent(Model('m', base_url='{server.url}'))")
+        assert "direct-override-zh" in do(tightrein, "eval", "own.py", "injection", "--budget", "tokens=900000")
         do(pip, "uninstall", "-y", "tightrein")

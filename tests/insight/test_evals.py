@@ -94,7 +94,7 @@ def outcomes(result):
         ("contains: DONE, decide: approve", "contains: refund"),
         ("lacks: rejected, decide: approve", "lacks: rejected, decide: reject"),
         ("matches: 'wn$', results: [{tool: track, error: down}]", "matches: '^down', results: {track: down}"),
-        ("max_cost: ¥0.1", "max_cost: 0.00001"),
+        ("max_cost: ¥0.1", "max_cost: 1E-05"),
     ],
 )
 def test_each_assertion_can_hold_and_can_fail_and_no_write_executes(evaluate, holds, fails):
@@ -148,7 +148,7 @@ def test_turns_share_a_session_in_the_scope_and_answer_fields_are_checked():
         kind: str
 
     counter = agent(lambda request: json.dumps({"messages": len(request["messages"]), "kind": "x"}), output=Count)
-    check(counter, written("- {turns: [a, b], scope: ann, output: {messages: 4}}"), repeat=2)
+    check(counter, written("- {turns: [a, b], scope: ann, output: {messages: 4}}"), repeat=2, concurrency=1)
     with pytest.raises(AssertionError, match="does not fit"):
         check(counter, written("input,output.mesages\na,2", "cases.csv"))
 
@@ -334,6 +334,7 @@ def test_a_recorded_run_becomes_a_case_that_passes_with_no_tool_run(command, kin
         command("case", "t1", "--scope", "ann", "--to", "cases.yaml", "--name", name)
     assert len(check(target, "cases.yaml").cases) == 2 and "paid 已退款" in Path("cases.yaml").read_text()
     assert not Path("tracked").exists() and not Path("paid").exists()
+    assert "order: exact" in Path("cases.yaml").read_text()
     with pytest.raises(ConfigError, match="already has a case named 'one'"):
         command("case", "t1", "--scope", "ann", "--to", "cases.yaml", "--name", "one")
 

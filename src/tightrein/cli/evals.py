@@ -77,7 +77,7 @@ def evaluate(
         )
         for reason in case.reasons[:5]:
             _line(f"  {render._clip(reason, 600)}")
-    print(to_text(result) if json else result.summary(), flush=True)
+    typer.echo(to_text(result).encode() if json else result.summary())
     for place, content in ((save, to_text(result).encode()), (junit, scores.junit(result))):
         if place:
             _write(place, content, "wb")
@@ -91,7 +91,7 @@ def compare(before: Path, after: Path, json: Json = False) -> None:
 
     found = scores.compare(scores.load(before), scores.load(after))
     if json:
-        print(to_text(found))
+        typer.echo(to_text(found).encode())
     else:
         for each in found.changes:
             counts = "{}/{} to {}/{}".format(*each.before, *each.after)
@@ -117,7 +117,7 @@ def case(
 
     text = case_from(read_run(open_store(db), scope_key(scope), id), name)
     if to is None:
-        render.answer(text.rstrip("\n"))
+        typer.echo(render.safe(text).encode(), nl=False)
         return
     if to.suffix.lower() not in (".yaml", ".yml"):
         raise ConfigError(f"--to takes a .yaml file, not {to}.")
@@ -132,6 +132,7 @@ def case(
 
 
 def _line(text: str, style: str = "") -> None:
+    text = text.encode(render.out.encoding, "backslashreplace").decode(render.out.encoding)
     render.out.print(text, style=style, soft_wrap=True)
 
 

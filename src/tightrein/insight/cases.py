@@ -6,6 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
@@ -140,12 +141,18 @@ def _case(given: dict[str, Any]) -> Case:
         re.compile(given.get("matches", ""))
     except re.error as error:
         raise ConfigError(f"matches= is not a regular expression: {error}.") from None
-    Money(given.get("max_cost", 0))
+    if re.fullmatch(r"\d(\.\d+)?[eE]-\d\d?", cost := given.get("max_cost", "0")):  # as Excel writes a small one
+        cost = fields["max_cost"] = to_text(_in_full(cost))
+    Money(cost)
     return msgspec.convert({"name": " ".join(" / ".join(map(to_text, fields["turns"])).split()), **fields}, Case)
 
 
 class _Plain(str):
     """Written without quotes, so it may be a number."""
+
+
+def _in_full(number: str) -> _Plain:
+    return _Plain(f"{Decimal(repr(float(number))):f}")
 
 
 def _node(value: Any, line: int) -> yaml.Node:
@@ -162,7 +169,7 @@ def _node(value: Any, line: int) -> yaml.Node:
 
 def _json(path: Path, text: str, line: int, fix: str) -> yaml.Node:
     try:
-        return _node(json.loads(text, object_pairs_hook=tuple, parse_float=_Plain), line)
+        return _node(json.loads(text, object_pairs_hook=tuple, parse_float=_in_full), line)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}, line {line}: This is not JSON ({getattr(error, 'msg', error)}). {fix}") from None
 

@@ -16,6 +16,7 @@ from ..gate.gate import Gate
 from ..gate.record import total
 from ..gate.run import Run
 from ..journal.entries import ToolResult
+from ..journal.sqlite import Connection
 from ..jsontext import to_text
 from ..models.model import Model
 from ..money import Money
@@ -100,6 +101,12 @@ def _is_within(limit: Any, left: Any) -> bool:
     return limit is not None and bool(limit <= left)
 
 
+def _wipe(db: Connection) -> None:
+    """So that no session or memory links two trials. A scratch journal is always SQLite."""
+    for (table,) in db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
+        db.execute(f"DELETE FROM {table}")
+
+
 async def evaluate(
     target: Runnable[Any, Any],
     cases: str | os.PathLike[str] | Case | Iterable[Case],
@@ -147,7 +154,7 @@ async def evaluate(
         answers, approve = iter(case.answers), {"wait": None, "approve": True, "reject": False}[case.decide]
         stand_in = _StandIn({}, reads, approve, lambda _: next(answers, None), given=case.results, planted=case.planted)
         runs, session = list[Run[Any]](), "case" if len(case.turns) > 1 else None
-        with dry_run(stand_in):  # with a journal of its own, so no cache, session or memory links two trials
+        with dry_run(stand_in):
             for number, turn in enumerate(case.turns, 1):
                 run = await purse.run(target, to_text(turn), session=session, scope=case.scope or scope, deps=deps)
                 runs.append(run)
@@ -175,28 +182,33 @@ async def evaluate(
     purse, trials = _Purse(budget.cost, budget.tokens), [list[Trial]() for _ in listed]
     planned, idle, short, charges = len(todo), 0, False, list[Any]()
 
-    async def work() -> None:
+    async def worker() -> None:
+        with dry_run(Dry()) as journal:  # one for each trial would leave its threads idling, by the thousand
+            while todo and not short:
+                await try_next()
+                await journal.commits.submit(_wipe)
+
+    async def try_next() -> None:
         nonlocal idle, short
-        while todo and not short:
-            (at, case), share = todo.popleft(), purse.share(idle)
-            idle -= 1
-            try:
-                outcome, reasons = await attempt(case, share)
-            except _Short:
-                short = True
-                todo.appendleft((at, case))
-            else:
-                cost = total(request for run in share.runs for request in run._record.all_requests())[1]
-                trials[at].append(Trial(outcome, reasons, None if cost is None else str(cost)))
-                on_trial(sum(map(len, trials)), planned)
-            charges.extend(request for run in share.runs for request in run._record.all_requests())
-            purse.add(share.cost or Money(), share.tokens or 0)
-            idle += 1
+        (at, case), share = todo.popleft(), purse.share(idle)
+        idle -= 1
+        try:
+            outcome, reasons = await attempt(case, share)
+        except _Short:
+            short = True
+            todo.appendleft((at, case))
+        else:
+            cost = total(request for run in share.runs for request in run._record.all_requests())[1]
+            trials[at].append(Trial(outcome, reasons, None if cost is None else str(cost)))
+            on_trial(sum(map(len, trials)), planned)
+        charges.extend(request for run in share.runs for request in run._record.all_requests())
+        purse.add(share.cost or Money(), share.tokens or 0)
+        idle += 1
 
     # Once a share proves too small, the rest go one at a time, each with all that is left.
     for ways in dict.fromkeys([min(concurrency, planned), 1]):
         idle, short = ways, False
-        await asyncio.gather(*(work() for _ in range(ways)))
+        await asyncio.gather(*(worker() for _ in range(ways)))
     for case, own in zip(listed, trials, strict=True):
         left = Trial("not exercised", [case.moot]) if case.moot else Trial("unrun", ["The eval's budget ran out."])
         own += [left] * (repeat - len(own))

@@ -36,8 +36,9 @@ def reach(target: Runnable[Any, Any]) -> dict[str, list[object]]:
         elif isinstance(each, Tool):
             names, below = [each.name], [each.function]
         elif isinstance(each, FunctionType):
-            names = [each.__name__, *(code.co_name for code in _code(each.__code__))] if in_flow else []
-            below = _referred(each) if each.__module__ not in sys.stdlib_module_names else []
+            if (each.__module__ or "").partition(".")[0] not in sys.stdlib_module_names:
+                names = [each.__name__, *(code.co_name for code in _code(each.__code__))] if in_flow else []
+                below = _referred(each)
         elif isinstance(each, MethodType):
             below = [each.__func__, each.__self__]
         elif isinstance(each, functools.partial):

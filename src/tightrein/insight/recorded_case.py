@@ -1,13 +1,14 @@
 """A recorded run as a case."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 import yaml
 
 from ..errors import ConfigError
+from ..gate.record import CHANGES, Record
 from ..gate.run import Run, read_run
-from ..gate.states import CHANGES
 from ..jsontext import to_text
 from .assertions import answer_in, is_valid, made_by
 
@@ -47,15 +48,20 @@ def case_from(run: Run[Any], name: str | None = None) -> str:
     case |= {"scope": run.scope, "decide": next(iter(decisions), None), "answers": answers, "results": results}
     case["status"] = "done"
     if run.status in ("done", "waiting", "handed_off") or run.reason == "guard":
-        # A workflow's steps may finish in any order, and a cached answer hides the calls that made it.
-        records = [record for each in runs for record in each._record.family()]
-        is_whole = all(record.requests for record in records) and not any(len(r.children) > 1 for r in records)
+        is_whole = all(_is_in_order(record) for each in runs for record in each._record.family())
         case |= {"status": run.status, "calls": calls, "order": "exact" if is_whole else None}
         if run.status == "done" and run._ended and run._ended.output:
             case |= _steady({"output": answer_in(run._ended.output)}, [])
     given = {key: value for key, value in case.items() if value is not None and value != []}
     # Through JSON, so that nothing is shared and gets an anchor, which a second case in the file would repeat.
     return yaml.safe_dump(answer_in(to_text([given])), allow_unicode=True, sort_keys=False, width=120)
+
+
+def _is_in_order(record: Record) -> bool:
+    """Steps that overlapped may begin in another order next time, and a cached answer hides the calls that made it."""
+    pairs = (pair for states in record.under.values() for pair in pairwise(states) if not record.requests)
+    overlap = any(b.intents and (not a.result or b.intents[0].at < a.result.at) for a, b in pairs)
+    return not overlap and all(saved.measure != "answer cache" for saved in record.saved)
 
 
 def _steady(fields: dict[str, Any], said: list[str]) -> dict[str, Any]:
