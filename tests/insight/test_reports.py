@@ -22,6 +22,7 @@ from tightrein import (
     Budget,
     Cascade,
     ConfigError,
+    Context,
     HandOff,
     Price,
     Rules,
@@ -168,6 +169,17 @@ def test_calls_with_no_usage_report_or_no_price_are_shown_apart(serve):
     assert (found["unpriced"]["calls"], found["unpriced_models"]) == (1, ["house"])
     assert rows(found, "model")["house"]["cost"] is report("--scope", "x")["cost"] is None
     assert "$0.000120 + ?" in command("report") and "no usage report" in command("report")
+
+
+def test_a_summary_is_counted_and_an_imported_copy_is_not(serve):
+    script = iter([calls("track", parcel=f"A{n}") for n in range(6)] + [calls("refund", order="A")])
+    server = serve(lambda request: next(script) if request.get("tools") else '{"summary": "Tracked."}')
+    Agent(server.model(), tools=[track, refund], context=Context(every=2)).run("Track them", id="long")
+    command("export", "long", "long.json"), command("import", "long.json", "--scope", "copy")
+    assert Decimal(report()["billed"]["USD"]) == ledger(server)
+    assert [row["model_calls"] > 0 for row in report()["by"]["step"] if row["name"] == "summary"] == [True]
+    assert "Deleted: runs 1," in command("prune", "--older-than", "1ms")
+    assert sql("SELECT scope, status FROM runs") == [("", "waiting")]
 
 
 def test_a_call_in_flight_is_an_estimate(serve):

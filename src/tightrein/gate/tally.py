@@ -62,7 +62,7 @@ def tally(record: Record, ended: Ended | None) -> Tally:
         for request in requests:
             intent, result, ms = request.intent, request.result, None
             if result and result.reply:
-                ms = round((result.at - intent.at) * 1000)
+                ms = _ms(result.at - intent.at)
                 for position, asked in enumerate(result.reply.calls, 1):
                     names[f"{step}.{position}"] = asked.name
             if intent.model != RULE:
@@ -79,7 +79,7 @@ def tally(record: Record, ended: Ended | None) -> Tally:
         if effect not in ("question", "timer") and (end := closed or (tries and state.asked.get(len(tries)))):
             label = names.get(step) or _name(step)
             tool = "" if effect in ("child", "node") else call.tool if call else label
-            ms = round((end.at - tries[-1].at) * 1000) if closed and tries else None
+            ms = _ms(end.at - tries[-1].at) if closed and tries else None
             failed = not closed or closed.outcome in ("error", "failed")
             uses.append(Use(end.at, label, tool, ms, failed, bool(closed and closed.cached)))
     savings = [
@@ -88,9 +88,12 @@ def tally(record: Record, ended: Ended | None) -> Tally:
     ]
     times = [each.at for each in (record.started, record.opened, ended) if each]
     last = max(*times, *[each.at for each in spends], *[each.at for each in uses], 0)
-    return Tally(
-        _name(record.started.step), last, round(record.seconds_by(ended) * 1000), writes, spends, uses, savings
-    )
+    return Tally(_name(record.started.step), last, _ms(record.seconds_by(ended)), writes, spends, uses, savings)
+
+
+def _ms(seconds: float) -> int:
+    """From 0, as clocks are set back, up to the 24 days that four bytes hold."""
+    return min(max(round(seconds * 1000), 0), 2**31 - 1)
 
 
 def _name(step: str) -> str:
@@ -108,7 +111,7 @@ def keep(db: Connection, key: int, figures: Tally) -> None:
 
 
 def tallies(store: Store, db: Connection, scope: str | None) -> Iterator[tuple[Row, str | None, Tally]]:
-    """Each run of a scope, or of all, after its parent, with its parent's agent and its tally."""
+    """Each run of a scope, or of all, after its parent, with its parent's agent and its tally. Copies are left out."""
     decode = msgspec.json.Decoder(Tally).decode
     for *columns, above, body in db.execute(
         f"""SELECT runs.*, above.agent, tallies.body FROM runs LEFT JOIN runs AS above ON above.key = runs.parent
@@ -119,6 +122,5 @@ def tallies(store: Store, db: Connection, scope: str | None) -> Iterator[tuple[R
         row = Row._make(columns)
         if body:
             yield row, above, decode(body)
-        else:
-            record = Record(store.decode_run(store.bodies(db, row.key)))
+        elif not (record := Record(store.decode_run(store.bodies(db, row.key)))).imported:
             yield row, above, tally(record, record.ended)

@@ -79,10 +79,11 @@ def _bound_to(store: Store, db: Connection, key: int) -> list[Row]:
 
 
 def _why_kept(store: Store, db: Connection, row: Row, before: float, resumable: bool) -> str:
+    status = row.status if row.epoch else "done"  # an imported copy never had an owner here, and never goes on
     # A child that was left unfinished goes on only under its root, so the root's status speaks for it.
-    if row.status == "waiting" or store.is_live(row) or (not row.parent and row.status in ("queued", "running")):
+    if status == "waiting" or store.is_live(row) or (not row.parent and status in ("queued", "running")):
         return "unfinished"
-    if not (row.parent or resumable or row.status in _FINAL):
+    if not (row.parent or resumable or status in _FINAL):
         return "resumable"
     last = db.execute("SELECT body FROM entries WHERE run = ? ORDER BY seq DESC LIMIT 1", (row.key,)).fetchone()
     return "recent" if last and store.decode(last)[0].at >= before else ""

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from functools import cache, partial
+from heapq import nlargest
 from itertools import accumulate
 from typing import Any
 
@@ -41,9 +42,9 @@ class Sum:
     failures: int = 0
     hits: int = 0
     statuses: dict[str, int] = field(default_factory=dict)
-    model_ms: "array[int]" = field(default_factory=partial(array, "q"))
-    call_ms: "array[int]" = field(default_factory=partial(array, "q"))
-    run_ms: "array[int]" = field(default_factory=partial(array, "q"))
+    model_ms: "array[int]" = field(default_factory=partial(array, "i"))
+    call_ms: "array[int]" = field(default_factory=partial(array, "i"))
+    run_ms: "array[int]" = field(default_factory=partial(array, "i"))
 
     def spend(self, each: Spend) -> None:
         self.model_calls += 1
@@ -209,17 +210,18 @@ def report(
     def line(key: Any, each: Sum) -> dict[str, Any]:
         return ({"agent": key[0], "name": key[1]} if isinstance(key, tuple) else {"name": key}) | each.figures(unit)
 
-    tables = {}
-    for name, rows in sums.by.items():
-        ranked = sorted(rows.items()) if name == "day" else sorted(rows.items(), key=dear, reverse=True)
-        if name != "day" and len(ranked) > top + 1:
-            rest = Sum()
-            for _, each in ranked[top:]:
+    def table(name: str) -> list[dict[str, Any]]:
+        rows = sums.by[name]
+        if name == "day":
+            return [line(*item) for item in sorted(rows.items())]
+        kept = dict(nlargest(top + (len(rows) == top + 1), rows.items(), key=dear))
+        rest, others = Sum(), len(rows) - len(kept)
+        for key, each in rows.items():
+            if key not in kept:
                 rest.absorb(each)
-            tables[name] = [line(*item) for item in ranked[:top]]
-            tables[name].append(line(f"({len(ranked) - top:,} others)", rest) | {"rest": True})
-        else:
-            tables[name] = [line(*item) for item in ranked]
+        last = [line(f"({others:,} others)", rest) | {"rest": True}] if others else []
+        return [*(line(*item) for item in kept.items()), *last]
+
     steps: list[tuple[Any, Sum]] = [*sums.by["step"].items()]
     dearest = max((item for item in steps if item[1].USD or item[1].CNY), key=dear, default=None)
     failing = max(steps, key=lambda item: item[1].failures + item[1].model_errors, default=None)
@@ -245,5 +247,5 @@ def report(
             }
             for name, saved in sorted(sums.saved.items())
         ],
-        "by": tables,
+        "by": {name: table(name) for name in DIMENSIONS},
     }
