@@ -31,6 +31,7 @@ from tightrein import (
     each,
     hand_to,
     image,
+    planner,
     sleep,
     step,
     team,
@@ -235,6 +236,26 @@ def test_a_graph_with_questions_timers_deps_and_agents_inside_tools():
     graph.resume("r", deps="!").pending[0].approve()
     assert graph.resume("r", deps="!").pending[0].kind == "timer"
     same(graph, deps="!")
+
+
+def test_a_rejected_plan():
+    plan = '{"steps": [{"id": 1, "task": "Fly.", "needs": []}]}'
+    flow = planner(model(plan), approve=True)
+    flow.run("Travel.", id="r").pending[0].reject("Too dear.")
+    assert flow.resume("r").status == "waiting"
+    same(flow)
+
+
+@pytest.mark.parametrize("effect", [{}, {"effect": "read"}])
+def test_a_budget_that_runs_out_inside_a_tool(effect):
+    child = Agent(model(lambda request: looks(9, 200)[len(request["messages"]) // 2 % 9]), name="child", tools=[look])
+
+    async def delegate() -> str:
+        return (await child.arun("Go.")).text
+
+    agent = Agent(model(call("delegate")), tools=[tool(delegate, **effect)], budget=Budget(tokens=9_000))
+    assert agent.run("Go.", id="r").reason == "tokens"
+    same(agent)
 
 
 def test_a_team_in_a_session():

@@ -129,6 +129,7 @@ def _copy_session(store: Store, runs: dict[str, Run[Any]], row: Row, before: int
             turn = next((each.turn for each in reversed(entries) if isinstance(each, Opened)), other.turn)
             # A negative key is never given to a new run.
             copied = other._replace(key=-other.key, turn=turn, status=ends[-1].status, owner=None, parent=None)
+            copied = copied._replace(session=runs[row.id].session)  # an imported session is stored under another name
             scratch.execute(f"REPLACE INTO runs VALUES ({', '.join('?' * len(copied))})", copied)
             scratch.execute("DELETE FROM entries WHERE run = ?", (copied.key,))
             scratch.executemany("INSERT INTO entries (run, body) VALUES (?, ?)", [(copied.key, b) for b in bodies])
@@ -159,9 +160,10 @@ class _Live(Dry):
         return ""
 
     async def result(self, gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
-        if is_own(effect):
+        found = self._take(effect.call.tool, effect.call.arguments)
+        if is_own(effect) and not (found and found.outcome == "rejected"):
             return None
-        if found := self._take(effect.call.tool, effect.call.arguments):
+        if found:
             return ToolResult(step, found.text, found.outcome, images=found.images)
         self.missing.append(said(effect.call))
         return ToolResult(step, "This call is not in the recording, so it was not run.", "error")

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ..errors import ProviderError
 from ..gate.effects import ToolEffect
-from ..gate.frames import Parked, current
+from ..gate.frames import Parked, Starved, current
 from ..gate.gate import Gate, Halt
 from ..gate.model_calls import ModelCall, fit
 from ..gate.record import Request
@@ -29,6 +29,7 @@ from ..journal.entries import (
     Opened,
     Recalled,
     Started,
+    Told,
     ToolResult,
 )
 from ..models.prompt import Prompt
@@ -59,7 +60,7 @@ class Event:
 
     @property
     def is_owed(self) -> bool:
-        return not (self.played or self.is_cut or isinstance(self.entry, Dropped))
+        return not (self.played or self.is_cut or isinstance(self.entry, Dropped | Told))
 
 
 def _counts(entry: Entry) -> bool:
@@ -67,7 +68,7 @@ def _counts(entry: Entry) -> bool:
         return not entry.tries  # only the outcome of an unknown matters
     if isinstance(entry, ToolResult):
         return entry.outcome != "cancelled"
-    return isinstance(entry, ModelIntent | ModelResult | Started | Dropped | Recalled | Ended)
+    return isinstance(entry, ModelIntent | ModelResult | Started | Dropped | Recalled | Told | Ended)
 
 
 class Tape(StandIn):
@@ -115,12 +116,14 @@ class Tape(StandIn):
             return
         event, record = self._next(id, step, type(entry)), self._runs[id]._record
         if not event:
-            if not (gate.halted or isinstance(entry, Dropped)):
+            if not (gate.halted or isinstance(entry, Dropped | Told)):
                 self._differ(id, step, said(entry, gate.record))
         elif isinstance(entry, Ended) and any(each.is_owed and each is not event for each in self._own[id]):
             self._differ(id, step, said(entry))
         elif not event.is_cut and said(entry, record) != said(event.entry, record):
             self._differ(id, step, said(entry, record), event)
+        if isinstance(entry, ToolResult) and f"{step}/" in record.under:
+            gate.record.last_begun = ""  # other calls came inside this one, so a like call after it is no repeat
         self._play(event)
 
     async def reply(self, gate: Gate, step: str, call: ModelCall, hold_back: bool) -> Request | str:
@@ -128,7 +131,7 @@ class Tape(StandIn):
         id = gate.row.id
         while True:
             event = self._next(id, step, ModelIntent)
-            await self._wait(gate, event or self._upcoming(id))  # siblings must first have spent what they had then
+            await self._wait(gate, self._upcoming(id))  # siblings must first have spent what they had then
             cap, limit = fit(gate, call, hold_back=hold_back)[0]
             if not cap or (step == "m" and not event):
                 return limit or "cost"
@@ -173,16 +176,20 @@ class Tape(StandIn):
         return state.result.text if state and state.result else "It is not in the recording."
 
     async def result(self, gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
-        if is_own(effect):
+        record, event = self._runs[gate.row.id]._record, self._next(gate.row.id, step, ToolResult)
+        if is_own(effect) and not (event and event.entry.outcome == "rejected"):
             return None
-        record = self._runs[gate.row.id]._record
         self._pass_over(gate, step)
-        if event := self._next(gate.row.id, step, ToolResult):
+        if event:
             await self._wait(gate, event)
             result: ToolResult = replace(event.entry, at=time.time())
             return result
         if step not in record.calls:
             self._stop(gate, step, said(effect.call))
+        if (end := self._upcoming(gate.row.id, Ended)) and end.entry.reason in ("cost", "tokens"):  # inside the tool
+            above = gate.parent and not self._next(gate.parent.row.id, record.started.step, ToolResult)
+            gate.bound_by = gate.line[-1] if above else gate
+            raise Starved(end.entry.reason)
         if self._events[-1].entry.status != "waiting" or step in record.dropped:
             await self._wait(gate, None)
         raise Parked
