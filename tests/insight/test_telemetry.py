@@ -28,6 +28,7 @@ from tightrein import (
     tool,
     workflow,
 )
+from tightrein.insight.replay import replay
 from tightrein.testing import ScriptedModel, call
 
 
@@ -129,6 +130,21 @@ def test_content_leaves_only_on_request(receiver, caplog, content):
             agent.run("PRIVATE", id="r")
         assert agent.resume("r").status == "handed_off"
     assert ("PRIVATE" in str(receiver.spans), "PRIVATE" in caplog.text) == (content, content)
+
+
+def test_a_replay_is_not_exported(caplog):
+    agent = Agent(ScriptedModel("ok"))
+    with Telemetry(logs=True):
+        agent.run("go", id="r")
+        assert replay(agent, "r").diff == ""
+    assert caplog.text.count('"kind": "started"') == 1
+
+
+def test_a_cancelled_run_keeps_the_result_of_its_running_write(receiver):
+    stop = tool(lambda: said("cancel", "r"), name="stop", effect="write", approve=False)
+    with Telemetry(spans=True):
+        Agent(ScriptedModel([call("stop"), "ok"]), tools=[stop]).run("go", id="r")
+    assert len(paths(receiver.spans)) == 3 and not any(span.status.code for span in receiver.spans)
 
 
 def test_a_handler_that_hangs_and_then_raises_holds_up_no_run(caplog):

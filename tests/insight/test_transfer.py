@@ -171,6 +171,10 @@ def test_personal_data_is_masked_however_it_is_written(result, expected):
     assert masked(result, "--hide", "张三丰", "--hide", "li", "--hide-pattern", r"VIP-\d+") == (expected or result)
 
 
+def test_a_word_that_the_format_uses_can_be_masked():
+    assert masked("chat model done", "--hide", "chat", "--hide", "model", "--hide", "done").count("HIDDEN_") == 3
+
+
 def test_no_part_is_left_in_stubs_excerpts_ids_or_names():
     @tool(effect="read")
     def page(number: int) -> str:

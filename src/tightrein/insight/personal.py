@@ -7,12 +7,13 @@ away, where it is escaped, and where a cut has left only a part of it.
 import contextlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import msgspec
 
 from ..errors import ConfigError
+from ..jsontext import to_text
 from ..masking import credentials, in_environment, names_a_credential
 from ..tools.identity import checksum
 
@@ -30,14 +31,16 @@ _SHAPES = re.compile(
 )
 # The format's own fields, which hold no user's words. Inside a call's arguments these names mean nothing.
 _OWN = {"kind", "step", "status", "effect", "outcome", "verdict", "ends", "nonce", "identity", "cost", "opening"}
-_OWN |= {"repeat_of", "key_of", "run", "limit", "role", "measure", "origin", "without"}
+_OWN |= {"repeat_of", "key_of", "run", "limit", "role", "measure", "origin", "without", "api", "provider"}
 # Pictures, a provider's opaque copy of a reply, and the checksum of a request that is no longer the one that was sent.
 _LEFT_OUT = {"images", "native", "extra", "digest"}
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|(?=[\"/]))|%(40)")
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|([\"/]))|%(40)")
 # It lists the names and numbers of an old text one by one, so a value with spaces in it is there in parts.
 _STUB = re.compile(r"\[hidden, handle [\w/.]+:[^]\n]*\]")
-_CUT = r"(?=…|\n\[\.\.\. Cut| \[hidden, |\): |\n- |\Z(?<=.{99}))"
+_BEFORE_CUT = re.compile(r"…|\n\[\.\.\. cut| \[hidden, |\): |\n- |\Z(?<=.{99})", re.DOTALL)
+_AFTER_CUT = re.compile(r"\.\.\.\]\n")
+_LONGEST_PART = 100
 
 
 class Masker:
@@ -47,6 +50,7 @@ class Masker:
         self.counts: Counter[str] = Counter()
         self._tags: dict[str, str] = {}  # by the value, however it is written
         self._found: dict[str, tuple[str, bool]] = {}  # by spelling: the tag, and whether it must be a whole word
+        self._parts, self._starts, self._ends = dict[str, str](), dict[str, str](), dict[str, str]()
         self._secrets = in_environment()
         try:
             self._patterns = [re.compile(pattern) for pattern in patterns]
@@ -56,7 +60,7 @@ class Masker:
             self.name("HIDDEN", word.strip())
 
     def name(self, kind: str, value: str, *, word: bool = True) -> str:
-        if not (spelling := value.translate(_NARROW).lower()):
+        if not (spelling := _lower(value.translate(_NARROW))):
             return ""
         key = re.sub(r"^(?:00)?86(?=\d{11}$)", "", re.sub(r"[^\dx]", "", spelling)) if kind in _NUMBERS else spelling
         if key not in self._tags:
@@ -68,8 +72,10 @@ class Masker:
 
     def mask(self, body: dict[str, Any]) -> Any:
         self._walk(body, self._learn)
-        self._found = dict(sorted(self._found.items(), key=lambda each: -len(each[0])))
-        self._parts = {part: tag for each, (tag, _) in self._found.items() for part in re.findall(r"[\w.@-]+", each)}
+        for value, (tag, _) in self._found.items():
+            self._parts |= dict.fromkeys(re.findall(r"[\w.@-]+", value), tag)
+            for size in range(4 if value.isascii() else 2, min(len(value), _LONGEST_PART)):
+                self._starts[value[:size]] = self._ends[value[-size:]] = tag
         return self._walk(body, self._replace) | {"images": {}}
 
     def _walk(self, value: Any, change: Callable[[str], str], key: str = "") -> Any:
@@ -78,9 +84,9 @@ class Masker:
             return value
         if key in ("by", "scope"):
             return self.name("PERSON" if key == "by" else "SCOPE", value)
-        if key in ("stubs", "openings"):
-            return {name: self._data(text, change) for name, text in value.items()}
-        if key == "arguments" or isinstance(value, str):
+        if key == "openings":
+            return {name: to_text(self._walk(msgspec.json.decode(text), change)) for name, text in value.items()}
+        if key in ("arguments", "parameters", "output") or isinstance(value, str):
             return self._data(value, change)
         if not isinstance(value, dict):
             return [self._walk(item, change) for item in value]
@@ -107,7 +113,7 @@ class Masker:
         return value if (new := change(text)) == text else new
 
     def _learn(self, text: str) -> str:
-        plain = _plain(_STUB.sub("", text))
+        plain = _plain(_STUB.sub("", text))[0]
         for match in _SHAPES.finditer(plain):
             if match.lastgroup != "CARD" or not match[0].isdigit() or _passes_luhn(match[0]):
                 self.name(match.lastgroup or "", match[0], word=False)
@@ -121,52 +127,52 @@ class Masker:
 
     def _replace(self, text: str) -> str:
         text = _STUB.sub(self._stub, text)
-        seen = f"{_plain(text)} {text}".lower()
-        # Only what stands at a cut can be a part. Trying every value on every text would be slow.
-        edges = " ".join(
-            seen[max(cut.start() - 200, 0) : cut.start() + 300] for cut in re.finditer(f"(?is){_CUT}", seen)
-        )
-        here = [
-            (value, tag, word)
-            for value, (tag, word) in self._found.items()
-            if value in seen or value[: _least(value)] in edges or value[-_least(value) :] in edges
-        ]
-        if not here:
-            return text
-        pattern = "|".join(f"({_forms(value, word)})" for value, _, word in here)
-        return re.sub(pattern, lambda match: here[(match.lastindex or 1) - 1][1], text, flags=re.I | re.S)
+        found = set(self._places(text.translate(_NARROW)))
+        if _ESCAPE.search(text):
+            plain, origins = _plain(text)
+            found |= {(origins[start], origins[end], tag) for start, end, tag in self._places(plain)}
+        pieces, done = [], 0
+        for start, end, tag in sorted(found, key=lambda place: (place[0], -place[1], place[2])):
+            pieces += [text[done:start], tag] if start >= done else []
+            done = max(done, end)
+        return "".join([*pieces, text[done:]])
+
+    def _places(self, text: str) -> Iterator[tuple[int, int, str]]:
+        """Where a value stands, or its start before a cut, or its end after one."""
+        text = _lower(text)
+        for value, (tag, word) in self._found.items():
+            start = -1
+            while (start := text.find(value, start + 1)) >= 0:
+                if not (word and (_joined(text, start) or _joined(text, start + len(value)))):
+                    yield start, start + len(value), tag
+        for cut in (match.start() for match in _BEFORE_CUT.finditer(text)):
+            starts = (n for n in range(max(cut - _LONGEST_PART, 0), cut) if text[n:cut] in self._starts)
+            yield from ((n, cut, self._starts[text[n:cut]]) for n in starts if not _joined(text, n))
+        for cut in (match.end() for match in _AFTER_CUT.finditer(text)):
+            ends = range(cut, min(cut + _LONGEST_PART, len(text)) + 1)
+            yield from ((cut, n, self._ends[text[cut:n]]) for n in ends if text[cut:n] in self._ends)
 
     def _stub(self, stub: re.Match[str]) -> str:
         return re.sub(r"(?<= )[\w.@-]{3,}(?=[ \]])", lambda name: self._parts.get(name[0].lower(), name[0]), stub[0])
 
 
-def _plain(text: str) -> str:
-    def unescaped(match: re.Match[str]) -> str:
-        return chr(int(code, 16)) if (code := match[1] or match[3]) else "\n" * bool(match[2])
-
-    return _ESCAPE.sub(unescaped, text).translate(_NARROW)
-
-
-def _least(value: str) -> int:
-    return 4 if value.isascii() else 2
-
-
-def _forms(value: str, word: bool) -> str:
-    """The value, its start before a cut, or its end after one."""
-    letters = [_letter(each) for each in value]
-    before = r"(?:(?<![a-z\d])|(?<=\\[nrt])|(?<=\\u....))" * (word and value[0].isascii() and value[0].isalnum())
-    after = r"(?![a-z\d])" * (word and value[-1].isascii() and value[-1].isalnum())
-    sizes = range(min(len(value) - 1, 200), _least(value) - 1, -1)
-    starts, ends = ("|".join(re.escape(value[:n] if start else value[-n:]) for n in sizes) for start in (True, False))
-    parts = rf"|{before}(?:{starts}){_CUT}|(?<=\.\.\.\]\n)(?:{ends})" if sizes else ""
-    return f"{before}{''.join(letters)}{after}{parts}"
+def _plain(text: str) -> tuple[str, list[int]]:
+    """The text without escapes and full-width forms, and where each of its characters came from."""
+    pieces, origins, done = [], list[int](), 0
+    for match in _ESCAPE.finditer(text):
+        letter = chr(int(code, 16)) if (code := match[1] or match[4]) else match[3] or "\n"
+        pieces += [text[done : match.start()], letter]
+        origins += range(done, match.start() + 1)
+        done = match.end()
+    return "".join([*pieces, text[done:]]).translate(_NARROW), [*origins, *range(done, len(text) + 1)]
 
 
-def _letter(letter: str) -> str:
-    code = ord(letter)
-    wide = f"|{chr(code + 0xFEE0)}" if 0x20 < code < 0x7F else ""
-    other = {"@": "|%40", "\n": r"|\\+[nrt]|\r", "/": r"|\\+/", '"': r'|\\+"'}.get(letter, "")
-    return rf"(?:{re.escape(letter)}{wide}{other}|\\+u{code:04x})"
+def _lower(text: str) -> str:
+    return text.replace("İ", "i").lower()  # the one letter that would grow longer
+
+
+def _joined(text: str, at: int) -> bool:
+    return at > 0 and len(pair := text[at - 1 : at + 1]) == 2 and pair.isascii() and pair.isalnum()
 
 
 def _passes_luhn(digits: str) -> bool:

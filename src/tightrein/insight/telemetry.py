@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from ..errors import ConfigError
 from ..gate.claims import watchers
+from ..gate.stand_in import standing
 from ..journal.entries import Ended, Entry, Imported, Noted, Opened
 from ..journal.sqlite import Connection
 from ..journal.store import _BELOW, Row, Store, Tree
@@ -111,6 +112,8 @@ class Telemetry:
         self.close()
 
     def _watch(self, store: Store, row: Row, before: Tree) -> None:
+        if standing.get():  # a replay or an eval, which would add made-up calls to a real trace
+            return
         with self._shielded():
             if (pid := os.getpid()) not in self._threads:
                 thread = threading.Thread(target=self._serve, name="tightrein-telemetry", daemon=True)

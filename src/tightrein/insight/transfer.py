@@ -126,7 +126,7 @@ def read(path: Path) -> Bundle:
         file = json.loads(data)
         if not isinstance(file, dict) or file.get("format") != FORMAT:
             raise ConfigError(f"{path} is not a file that `tightrein export` wrote.")
-        if (version := file["version"]) > VERSION:
+        if (version := msgspec.convert(file["version"], int)) > VERSION:
             raise ConfigError(
                 f"{path} has format {version}, which is newer than this release reads. Upgrade tightrein."
             )

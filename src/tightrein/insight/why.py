@@ -69,7 +69,7 @@ def _source(run: Run[Any]) -> Run[Any]:
 
 
 def _spent(run: Run[Any]) -> tuple[float, str, str]:
-    """Of the limit that is the run's reason: how much was left (infinite if it has none), its value, and what was used."""
+    """Of the limit that is the run's reason: what was left (infinite if it has none), its value, and what was used."""
     record, reason = run._record, run.reason or ""
     if not record.budget:
         return math.inf, "", ""
