@@ -244,6 +244,7 @@ def test_a_rejected_plan():
     flow.run("Travel.", id="r").pending[0].reject("Too dear.")
     assert flow.resume("r").status == "waiting"
     same(flow)
+    assert "Too dear." in replay(flow, "r", live=True).run.children[1].input
 
 
 @pytest.mark.parametrize("effect", [{}, {"effect": "read"}])

@@ -160,10 +160,9 @@ class _Live(Dry):
         return ""
 
     async def result(self, gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
-        found = self._take(effect.call.tool, effect.call.arguments)
-        if is_own(effect) and not (found and found.outcome == "rejected"):
+        if is_own(effect):
             return None
-        if found:
+        if found := self._take(effect.call.tool, effect.call.arguments):
             return ToolResult(step, found.text, found.outcome, images=found.images)
         self.missing.append(said(effect.call))
         return ToolResult(step, "This call is not in the recording, so it was not run.", "error")
@@ -173,6 +172,10 @@ class _Live(Dry):
         if call.effect == "question":
             found = None if asked.note else self._take(call.tool, call.arguments)
             return Decided(asked.step, 0, "answered", text=found.text) if found else None
+        states = (state for run in self._runs.values() for state in run._record.calls.values())
+        like = (state.decided.get(0) for state in states if state.call and state.call.identity == call.identity)
+        if (decided := next(filter(None, like), None)) and decided.verdict == "rejected":
+            return msgspec.structs.replace(decided, step=asked.step)
         # What nobody had decided by the end of the recording is still waited for.
         waits = (p for run in self._runs.values() for p in run.pending if p.tool == call.tool)
         if any(each.kind == "timer" or each.arguments == call.arguments for each in waits):

@@ -176,11 +176,11 @@ class Tape(StandIn):
         return state.result.text if state and state.result else "It is not in the recording."
 
     async def result(self, gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
-        record, event = self._runs[gate.row.id]._record, self._next(gate.row.id, step, ToolResult)
-        if is_own(effect) and not (event and event.entry.outcome == "rejected"):
+        if is_own(effect):
             return None
+        record = self._runs[gate.row.id]._record
         self._pass_over(gate, step)
-        if event:
+        if event := self._next(gate.row.id, step, ToolResult):
             await self._wait(gate, event)
             result: ToolResult = replace(event.entry, at=time.time())
             return result
@@ -200,7 +200,10 @@ class Tape(StandIn):
         if asked.call.effect in ("question", "timer"):
             await self._wait(gate, event)
             return Decided(asked.step, 0, "answered", text=event.entry.text)
-        return Decided(asked.step, asked.tries, "approved")  # a rejection, too, comes as the recorded result
+        if event.entry.outcome == "rejected":
+            await self._wait(gate, event)
+            return self._runs[gate.row.id]._record.calls[asked.step].decided.get(0)
+        return Decided(asked.step, asked.tries, "approved")
 
     async def child_ended(self, gate: Gate, step: str) -> None:
         if event := self._next(gate.row.id, step, ToolResult):
