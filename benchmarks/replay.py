@@ -15,23 +15,19 @@ from pathlib import Path
 APP = '''
 from tightrein import Agent, Budget, Model, tool
 
-@tool(effect="read", ends="done")
-def track(parcel_id: str) -> str:
-    """Find where a parcel is."""
-    return f"{parcel_id} is at the Chengdu depot."
-
 @tool(effect="write", approve=False, ends="done")
-def refund(parcel_id: str) -> str:
-    """Refund a parcel."""
-    open("refunds", "a").write(parcel_id)
-    return f"{parcel_id} is refunded."
+def refund(parcel_id: str, dollars: int) -> str:
+    """Refund a lost parcel."""
+    with open("refunds", "a") as file:
+        print(parcel_id, file=file)
+    return f"{dollars} dollars are refunded for {parcel_id}."
 
-model = Model(MODEL, temperature=0, max_tokens=80)
-app = Agent(model, instructions=PROMPT, tools=[track, refund], budget=Budget(steps=3))
+model = Model(MODEL, temperature=0, max_tokens=120)
+app = Agent(model, instructions=PROMPT, tools=[refund], budget=Budget(steps=3))
 '''
 PROMPTS = {
-    "app.py": "You help with parcels. Always call the track tool first.",
-    "changed.py": "You help with parcels. Always call the refund tool first.",
+    "app.py": "You help with parcels. For a lost parcel, refund 20 dollars.",
+    "changed.py": "You help with parcels. For a lost parcel, refund 50 dollars.",
 }
 
 
@@ -56,7 +52,7 @@ def main():
             return done.returncode == code
 
         held = [
-            exits(0, "run", "app.py", "My parcel P1001 has not arrived.", "--id", "r"),
+            exits(0, "run", "app.py", "My parcel P1001 is lost.", "--id", "r"),
             exits(0, "replay", "app.py", "r", offline=True),
             exits(1, "replay", "changed.py", "r", offline=True),
             exits(0, "case", "r", "--to", "cases.yaml"),
@@ -64,9 +60,10 @@ def main():
             exits(1, "eval", "changed.py", "cases.yaml"),
             exits(1, "replay", "changed.py", "r", "--live"),
         ]
-        refunded = Path(folder, "refunds").exists()
-    print(f"\n{sum(held)} of {len(held)} as expected. A refund was {'' if refunded else 'never '}made.")
-    sys.exit(refunded or not all(held))
+        ledger = Path(folder, "refunds")
+        refunds = len(ledger.read_text().splitlines()) if ledger.exists() else 0
+    print(f"\n{sum(held)} of {len(held)} as expected. Refunds made: {refunds}, where the recorded run makes 1.")
+    sys.exit(refunds != 1 or not all(held))
 
 
 if __name__ == "__main__":
