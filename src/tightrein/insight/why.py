@@ -213,8 +213,8 @@ def _of_tools(run: Run[Any], calls: list[ToolStep]) -> Iterator[Finding]:
         elif call.status == "failed":
             yield _finding("tool failure", run, [call.key], f"{call.tool}: {text}")
         elif call.status == "ok" and effect != "write":
-            # A function that is called for its effect gives None, which is "" or "null".
-            if text.strip() in ("[]", "{}") or (effect == "read" and text.strip() in ("", "null")):
+            # A function that is called for its effect gives None, which is recorded as no text.
+            if text.strip() in ("[]", "{}") or (effect == "read" and not text.strip()):
                 empty.setdefault(call.tool, []).append(call.key)
             else:
                 empty.pop(call.tool, None)
