@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import chain
 from typing import Literal
 
 from .sentences import order_ids
@@ -23,7 +24,7 @@ _POLITELY = r"(?:can|could) you (?:please )?(?=refund)"
 _ENGLISH = (
     r"(?:(?:hi|hello|yes|so|and|please|just|kindly) )*"
     rf"(?:(?:{_POLITELY})?refund(?: me)?(?: (?:for )?{_THING})?"
-    rf"|(?:{_I_WANT}|give me|issue) {_MONEY}(?: (?:for|on|of) {_THING})?"
+    rf"|(?:{_I_WANT}(?: to (?:request|get))?|give me|issue) {_MONEY}(?: (?:for|on|of) {_THING})?"
     rf"|{_I_WANT} {_THING} refunded)"
     r"(?: (?:please|now|at once|immediately|in full|thanks))*"
 )
@@ -39,13 +40,18 @@ _COMPLAINT = _any(
     r"(?:n't|not) (?:work|fit|like it|charge|turn on|switch on|as described)",
     r"不(?:合适|合身|喜欢|满意|好用|能用|工作|亮)|(?<![款钱])不想?要了",
 )
+_FAULT = _any(
+    rf"(?:{_COMPLAINT.pattern}|\b(?:broken?|cracked|damaged|torn|faulty|defective|leaks|too (?:big|small))"
+    r"|坏|碎|破损?|裂缝?|太[大小差])[了的]?$"
+)
 _DOUBT = _any(
-    r"\b(?:no(?! #?[a-z]-?\d)|not|never|cannot|dont|if|unless|whether|when|once(?<!at once)|after|until|or|otherwise"
+    r"\b(?:do|did|does|wo|ca|would|should)nt\b",
+    r"\b(?:no(?! #?[a-z]-?\d)|not|never|cannot|if|unless|whether|when|once(?<!at once)|after|until|or|otherwise"
     r"|maybe|perhaps|later|tomorrow|wait|hold|cancel|stop|forget|scratch|kidding|joking|actually|instead|rather"
     r"|nope|nah|without|decline|refuse|keep\w*|said|says?|told|example)\b|n't",
     r"\b(?:how|what|why|which|question|policy|status|possible|eligible|wonder\w*|can i|may i)\b",
     r"\b(?:part(?:ial|ly)\w*|half|only|difference|postage|shipping|fee)\b",  # less than the whole price
-    r"[不别別勿没沒若说或撤等先再留]|无需|拒绝|如果|假如|要是|万一|的话|否则|还是|算了|免了|取消|明天|玩笑|比如",
+    r"[不别別勿甭没沒若说或撤等先再留]|[无無]需|拒绝|如果|假如|要是|万一|的话|否则|还是|算了|免了|取消|明天|玩笑|比如",
     r"[吗嗎呢么问]|是否|能否|可否|如何|多久|几天|咨询|政策|规定|进度",
     r"部分|一半|只|差价|运费|邮费",
 )
@@ -72,14 +78,15 @@ RULES: dict[re.Pattern[str], Topic] = {
 
 _FILLER = _any(
     _ID,
-    r"\b(?:it's|it|is|the|my|orders?|number|no|id|and|sorry|oh|ok|sure|yes|here|i|meant?|please|thanks)\b",
-    r"我的|订单号?|单号|应该|是|和|好的|抱歉|谢谢|[\W_]",
+    r"\A(?:ok\b|sure\b|好的)",  # later, as in "A1006 is ok", they say that it needs no refund
+    r"\b(?:it's|it|is|the|my|orders?|number|no|id|and|sorry|oh|yes|here|i|meant?|please|thanks|thank you)\b",
+    r"我的|订单号?|单号|应该|是|和|抱歉|谢谢|[\W_]",
 )
 
 
 def tidy(message: str) -> str:
     """Full-width forms, curly apostrophes and spacing made plain, which also lets a repeat be found in the cache."""
-    lines = unicodedata.normalize("NFKC", message).replace("’", "'").splitlines()
+    lines = unicodedata.normalize("NFKC", re.sub("[’‘ʼ`´]", "'", message)).splitlines()
     return "\n".join(filter(None, (" ".join(line.split()) for line in lines)))
 
 
@@ -98,4 +105,8 @@ def refund_request(message: str) -> str:
     request = " ".join(_REQUEST.findall(message))
     # The bare word may be a subject line, so it counts only where nothing else is said.
     is_heading = request.strip().lower() in ("refund", "退款") and _FILLER.sub("", message.replace(request, ""))
-    return "" if is_heading else request
+    # What follows can take it back in endless ways, and an order named elsewhere may be the one that is fine.
+    before, *after = (re.split(r"[,.;:!?。\n]| - ", part) for part in _REQUEST.split(message))
+    naming = [] if order_ids(request) else filter(order_ids, before)
+    is_clear = all(_FAULT.search(each.strip()) or not _FILLER.sub("", each) for each in chain(naming, *after))
+    return request if is_clear and not is_heading else ""
