@@ -20,6 +20,7 @@ from tightrein import (
     RunConflict,
     RunFailed,
     ask,
+    retrying,
     step,
     tool,
     workflow,
@@ -408,3 +409,83 @@ def test_a_child_that_is_left_waiting_is_cancelled_and_frees_its_session(sender,
 def test_a_stream_does_not_show_what_a_childs_guard_has_yet_to_check():
     child = Agent(ScriptedModel("The code is 4711."), output_guards=[lambda text: "4711" not in text])
     assert "4711" not in repr(list(crowd(child, Budget(), 1).stream("Tell")))
+
+
+def paying_flow(paid, approve=False):
+    @tool(effect="write", approve=approve)
+    def pay(order: str) -> str:
+        paid.append(order)
+        return f"Paid {order}."
+
+    @workflow
+    async def refund(order: str) -> str:
+        return await step(pay, order)
+
+    return refund
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_workflow_that_wrote_is_not_run_again_for_a_model(together):
+    paid, asked = [], [call("refund", input=order) for order in ("A1", "A1", "A2")]
+    model = ScriptedModel([*([asked] if together else asked), "Done."])
+    run = Agent(model, tools=[paying_flow(paid)]).run("Refund them.")
+    assert sorted(paid) == ["A1", "A2"]
+    assert sum("Not run again" in each.result and "Paid A1." in each.result for each in run.calls) == 1
+
+
+def test_two_workers_that_call_one_workflow_ask_a_person_once():
+    def reply(request):
+        last = request["messages"][-1]
+        return last["content"] if last["role"] == "tool" else call("refund", input="A1")
+
+    paid = []
+    worker = Agent(ScriptedModel(reply), tools=[paying_flow(paid, approve=True)])
+
+    @workflow
+    async def both(_):
+        return await asyncio.gather(step(worker, "one"), step(worker, "two"))
+
+    run = both.run("go")
+    [pending] = run.pending
+    pending.approve()
+    assert ("Paid A1." in both.resume(run.id).output, paid) == (True, ["A1"])
+
+
+def test_a_workflow_that_only_read_runs_again_for_a_model():
+    @workflow
+    async def look(n: int) -> str:
+        return (await step(page, n))[:3]
+
+    model = ScriptedModel([[call("look", input=1)] * 2, call("look", input=1), "Done."])
+    assert [each.result for each in Agent(model, tools=[look]).run("Look.").calls] == ["1 x"] * 3
+
+
+def test_a_workflow_that_failed_before_it_wrote_runs_again_for_the_next_try():
+    inner = Agent(ScriptedModel([BadKey("Expired."), "Found."]))
+
+    @workflow
+    async def look(query: str) -> str:
+        return await step(inner, query)
+
+    model = ScriptedModel([call("look", input="A1"), call("look", input="A1"), "Done."])
+
+    @workflow
+    async def flow(_):
+        return await retrying(Agent(model, tools=[look]), wait=0)("Look.")
+
+    assert (flow.run("go").output, model.requests[-1]["messages"][-1]["content"]) == ("Done.", "Found.")
+
+
+def test_a_body_that_loops_until_a_child_answers_ends_with_its_budget():
+    judge = Agent(ScriptedModel(lambda request: "yes", price=Price(3, 15)))
+
+    @workflow
+    async def insist(_):
+        for _ in range(300):
+            if (await judge.arun("Ready?")).text == "yes":
+                break
+        return "ready"
+
+    run = insist.run("go", budget=Budget(cost="$0.00001"))
+    assert (run.status, run.reason) == ("stopped", "cost") and len(run.children) < 110
+    assert insist.resume(run.id, budget=Budget(cost="$1")).output == "ready"

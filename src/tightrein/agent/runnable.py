@@ -163,7 +163,7 @@ class Runnable(Generic[In, Out]):
                 raise ConfigError(f"The tool {self.name!r} works only inside a run.")
             try:
                 claim = self._claim(input, None, None, None, None, None)
-                run = await run_child(frame, claim, self._driver.advance, as_tool=True)
+                run = await run_child(frame, claim, self._driver.advance, as_tool=True, once=self._driver.is_workflow)
             except ConfigError as error:
                 raise ToolError(str(error)) from None
             if run.status != "done":

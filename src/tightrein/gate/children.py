@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..errors import ConfigError, Diverged, ProviderError, RunFailed, SessionBusy
+from ..errors import ConfigError, Diverged, ProviderError, RunFailed, SessionBusy, ToolError
 from ..journal.entries import Invocation, ToolIntent, ToolResult
 from ..journal.store import Store
 from ..jsontext import to_text
@@ -18,16 +18,31 @@ from .gate import Gate, Halt
 from .run import Run
 
 MOST_DEPTH = 8
+_MOST_STARVED = 100  # children begun in vain, after which the body is taken to be looping until one answers
 
 
 async def run_child(
-    frame: Frame, claim: Claim, advance: Callable[[Store, Claim], Awaitable[Run[Any]]], *, as_tool: bool = False
+    frame: Frame,
+    claim: Claim,
+    advance: Callable[[Store, Claim], Awaitable[Run[Any]]],
+    *,
+    as_tool: bool = False,
+    once: bool = False,
 ) -> Run[Any]:
-    """The child once it has ended. One that is called `as_tool` fails or stops its parent along with itself."""
-    gate = frame.gate
+    """The child once it has ended. One that is called `as_tool` fails or stops its parent along with itself.
+
+    `once` is for a workflow that a model calls: its steps are never merged, so the call itself must not be repeated.
+    """
+    gate, late = frame.gate, bool(frame.starved)
     _refuse_mistakes(frame, claim)
     same = to_text([claim.agent, claim.input, [*pictures.name(claim.images)], claim.session])
     identity = hashlib.blake2b(same.encode(), digest_size=12).hexdigest()
+
+    async def work_once(key: str, call: Invocation) -> ToolResult | None:
+        # A lock for each depth, so that they are always taken in one order.
+        async with gate.turnstiles.setdefault(f"{len(gate.line)} {identity}", asyncio.Lock()):
+            repeat = key not in gate.record.calls and _repeat_of(gate, call)
+            return ToolResult(key, repeat, "error") if repeat else await work(key, call)
 
     async def work(key: str, call: Invocation) -> ToolResult | None:
         gate.check()
@@ -55,20 +70,35 @@ async def run_child(
             # Not recorded, so that a resume with more budget takes the child up again.
             if not (frame.starved and gate.bound_by in run._record.starved.line):  # the highest budget counts
                 frame.starved, gate.bound_by = run.reason or "cost", run._record.starved
-            if as_tool:
+            frame.unfed += late
+            if as_tool or frame.unfed > _MOST_STARVED:
                 raise Starved(frame.starved)
         else:
             gate.append(result)
         return result
 
     call = Invocation(claim.agent, {"input": (claim.input or "")[:200]}, identity, "child", 0)
-    key = (await frame.take(call, work)).step
-    run: Run[Any] = Run(gate.store, *gate.record.children[key])
+    result = await frame.take(call, work_once if once else work)
+    if result.outcome == "error":
+        raise ToolError(result.text)
+    run: Run[Any] = Run(gate.store, *gate.record.children[result.step])
     if run.status == "failed":
         failure = _failure_for(run.reason)(run.text)
         failure.run, failure.reason = run, run.reason or ""
         raise failure
     return run
+
+
+def _repeat_of(gate: Gate, call: Invocation) -> str:
+    """What to tell the model, if the identical child wrote anywhere under the root, or still may."""
+    for record in gate.line[-1].record.family():
+        for key, (_, child) in record.children.items():
+            if (state := record.calls.get(key)) and state.call and state.call.identity == call.identity:
+                if not (state.result or (child.ended and child.ended.status in ("failed", "cancelled"))):
+                    return "The same call is under way or waiting, in another part of this task."
+                if child.ended and record.may_have_written(state):
+                    return f"Not run again: this exact call has already had its effect. It gave: {child.ended.text}"
+    return ""
 
 
 async def _in_turn(gate: Gate, key: str, advance: Callable[[], Awaitable[Run[Any]]]) -> Run[Any] | None:

@@ -63,6 +63,7 @@ class Frame:
     ticks = 0  # rises whenever a step begins or ends
     closed = False
     starved = ""
+    unfed = 0  # children that began once it was starved, and were starved too
     ending: BaseException | None = None  # why the body was unwound
     unwind: Callable[[], object] | None = None
     # A workflow's body alone has these: the tasks that it made, and the steps that it has yet to await.
