@@ -1,5 +1,6 @@
 import asyncio
 from collections import Counter
+from functools import partial
 
 import pytest
 from loopback import Raw
@@ -14,6 +15,7 @@ from tightrein import (
     RunFailed,
     StepFailed,
     ToolError,
+    ask,
     each,
     hand_off,
     retrying,
@@ -267,3 +269,12 @@ def test_a_branch_that_outlives_a_failed_try_does_not_write_twice(flaky, tried, 
         return result if result == "ok" else type(result).__name__
 
     assert (flow_of(body).run("go").output, tried["pay"]) == (output, 1)
+
+
+@pytest.mark.parametrize(("function", "answer"), [(ask, "yes"), (partial(ask, output=bool), True)])
+def test_each_asks_its_questions_together(function, answer):
+    flow = flow_of(lambda: each(function, ["Ship A1?", "Ship A2?"], limit=1))
+    run = flow.run("go")
+    for pending in run.pending:
+        pending.answer("yes")
+    assert flow.resume(run.id).output == [answer, answer]

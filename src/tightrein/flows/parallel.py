@@ -10,6 +10,7 @@ from ..errors import BadKey, ConfigError, Diverged, JournalError, NoOutput, OutO
 from ..gate.lanes import Lane, lane
 from ..tools.declare import declared_within, is_async
 from .steps import frame_for, step
+from .waits import ask, sleep
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -62,8 +63,9 @@ async def each(function: Any, items: Iterable[Any], *, limit: int = 8) -> list[A
 
 async def perform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An `async def` or a lambda is part of the workflow's body. Anything else is one step."""
-    is_lambda = getattr(function, "__name__", "") == "<lambda>"
-    if isinstance(function, Runnable) or declared_within(function) or not (is_lambda or is_async(function)):
+    inner = getattr(function, "func", function)
+    in_body = getattr(inner, "__name__", "") == "<lambda>" or inner in (step, ask, sleep) or is_async(function)
+    if isinstance(function, Runnable) or declared_within(function) or not in_body:
         return await step(function, *args, **kwargs)
     value = function(*args, **kwargs)
     return await value if inspect.isawaitable(value) else value
