@@ -21,6 +21,7 @@ from tightrein import (
     retrying,
     step,
     tool,
+    vote,
     workflow,
 )
 from tightrein.testing import ScriptedModel, call
@@ -278,3 +279,15 @@ def test_each_asks_its_questions_together(function, answer):
     for pending in run.pending:
         pending.answer("yes")
     assert flow.resume(run.id).output == [answer, answer]
+
+
+@pytest.mark.parametrize("pattern", ["each", "vote"])
+def test_an_unknown_price_is_not_taken_for_a_bad_item_or_a_disagreement(serve, pattern):
+    agents = [Agent(serve([]).model(name, price=None), name=name) for name in ("unlisted-a", "unlisted-b")]
+
+    @workflow(budget=Budget(cost=1))
+    async def flow(text):
+        return await (each(agents[0], [text]) if pattern == "each" else vote(agents, text, default="no"))
+
+    with pytest.raises(RunFailed, match="No price is known"):
+        flow.run("go")

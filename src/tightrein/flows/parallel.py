@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from ..agent.runnable import Runnable
-from ..errors import BadKey, ConfigError, Diverged, JournalError, NoOutput, OutOfCredit
+from ..errors import ConfigError, JournalError, NoOutput, RunFailed
 from ..gate.lanes import Lane, lane
 from ..tools.declare import declared_within, is_async
 from .steps import frame_for, step
@@ -15,7 +15,7 @@ from .waits import ask, sleep
 T = TypeVar("T")
 R = TypeVar("R")
 
-_FATAL = (BadKey, OutOfCredit, Diverged, JournalError)  # no fault of the item's
+_FATAL = ("key", "credit", "config", "diverged")
 
 
 @overload
@@ -44,7 +44,7 @@ async def each(function: Any, items: Iterable[Any], *, limit: int = 8) -> list[A
             results[position] = await perform(function, items[position])
         except Exception as error:
             results[position] = error
-            fatal.extend([error] if isinstance(error, _FATAL) else [])
+            fatal.extend([error] if is_fatal(error) else [])
         finally:
             part.close()
 
@@ -69,6 +69,11 @@ async def perform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return await step(function, *args, **kwargs)
     value = function(*args, **kwargs)
     return await value if inspect.isawaitable(value) else value
+
+
+def is_fatal(error: Exception) -> bool:
+    """Whether the set-up is at fault, and not the input, so that going on would hide it."""
+    return isinstance(error, JournalError) or (isinstance(error, RunFailed) and error.reason in _FATAL)
 
 
 def check_count(setting: str, value: object, least: int) -> None:

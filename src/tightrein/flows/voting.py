@@ -16,6 +16,7 @@ from ..models.providers import LOCAL
 from ..models.routing import Routed, walk
 from ..tools.identity import checksum
 from .figures import plain
+from .parallel import is_fatal
 from .verdicts import Verdict, objection, refuse_writers
 
 if TYPE_CHECKING:
@@ -96,6 +97,8 @@ async def _ballot(agent: Agent[T], input: object) -> Run[T]:
     try:
         return await agent.arun(input)
     except RunFailed as failure:
+        if is_fatal(failure):
+            raise
         log.warning("%s failed, so it gives no answer: %s", agent.name, failure)
         return failure.run
 
