@@ -6,17 +6,18 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from ..agent.runnable import Runnable
-from ..errors import BadKey, ConfigError, Diverged, JournalError, NoOutput, OutOfCredit
+from ..errors import ConfigError, JournalError, NoOutput, RunFailed
 from ..gate.lanes import Lane, lane
 from ..gate.places import place
 from ..journal.entries import Dropped
 from ..tools.declare import declared_within, is_async
 from .steps import frame_for, step
+from .waits import ask, sleep
 
 T = TypeVar("T")
 R = TypeVar("R")
 
-_FATAL = (BadKey, OutOfCredit, Diverged, JournalError)  # no fault of the item's
+_FATAL = ("key", "credit", "config", "diverged")
 
 
 @overload
@@ -45,7 +46,7 @@ async def each(function: Any, items: Iterable[Any], *, limit: int = 8) -> list[A
             results[position] = await perform(function, items[position])
         except Exception as error:
             results[position] = error
-            fatal.extend([error] if isinstance(error, _FATAL) else [])
+            fatal.extend([error] if is_fatal(error) else [])
         finally:
             part.close()
 
@@ -68,11 +69,17 @@ async def each(function: Any, items: Iterable[Any], *, limit: int = 8) -> list[A
 
 async def perform(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """An `async def` or a lambda is part of the workflow's body. Anything else is one step."""
-    is_lambda = getattr(function, "__name__", "") == "<lambda>"
-    if isinstance(function, Runnable) or declared_within(function) or not (is_lambda or is_async(function)):
+    inner = getattr(function, "func", function)
+    in_body = getattr(inner, "__name__", "") == "<lambda>" or inner in (step, ask, sleep) or is_async(function)
+    if isinstance(function, Runnable) or declared_within(function) or not in_body:
         return await step(function, *args, **kwargs)
     value = function(*args, **kwargs)
     return await value if inspect.isawaitable(value) else value
+
+
+def is_fatal(error: Exception) -> bool:
+    """Whether the set-up is at fault, and not the input, so that going on would hide it."""
+    return isinstance(error, JournalError) or (isinstance(error, RunFailed) and error.reason in _FATAL)
 
 
 def check_count(setting: str, value: object, least: int) -> None:
