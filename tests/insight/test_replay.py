@@ -138,6 +138,14 @@ def test_a_failed_turn_that_is_resumed_after_a_later_one():
         same(agent, id=id)
 
 
+def test_a_stopped_turn_whose_summary_a_later_one_replaced():
+    context = Context(every=2, model=model('{"summary": "So far.", "preferences": []}'))
+    agent = Agent(model(*looks(7, 50), "Stopped.", "Hello.", *looks(6, 50), "Done."), tools=[look], context=context)
+    agent.run("Read.", id="r", session="s", budget=Budget(steps=8)), agent.run("Hi.", session="s")
+    assert agent.resume("r", budget=Budget(steps=30)).output == "Done."
+    same(agent, "compacted")
+
+
 def test_memory_that_has_changed_since():
     notes = model('{"facts": [{"topic": "city", "text": "The city is Xian.", "kind": "conclusion"}]}')
     agent = Agent(model("Fine."), memory=Memory(model=notes))

@@ -9,7 +9,7 @@ import msgspec
 
 from ..gate.record import Record
 from ..gate.run import Run
-from ..journal.entries import Asked, Ended, Entry, Invocation, ModelIntent, ModelResult, Started, ToolResult
+from ..journal.entries import Asked, Ended, Entry, Invocation, ModelIntent, ModelResult, Started, ToolIntent, ToolResult
 from ..jsontext import to_text
 from ..models.prompt import Prompt
 from .requests import requests
@@ -35,6 +35,8 @@ def said(entry: Entry | Invocation, record: Record | None = None) -> str:
             return f"{entry.effect} {entry.tool}"
         case Invocation():
             return f"{entry.tool}({to_text(entry.arguments)})"
+        case ToolIntent():
+            return said(entry.call)
         case Started():
             return f"runs {entry.step.rpartition('/')[2].rsplit('-', 2)[0]} on:\n{entry.input}"
         case ModelIntent():

@@ -97,7 +97,7 @@ async def _replay(
             except RunFailed as failure:
                 now = failure.run
             if isinstance(stand_in, Tape):
-                stand_in.finish()
+                stand_in.finish(now)
                 if stand_in.diff:
                     break
     if isinstance(stand_in, Tape):

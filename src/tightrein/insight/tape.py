@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeAlias
 
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from ..errors import ProviderError
 from ..gate.effects import ToolEffect
@@ -20,16 +20,19 @@ from ..gate.stand_in import StandIn, Then
 from ..journal.entries import (
     RULE,
     Asked,
+    Compacted,
     Decided,
     Dropped,
     Ended,
     Entry,
+    Masked,
     ModelIntent,
     ModelResult,
     Opened,
     Recalled,
     Started,
     Told,
+    ToolIntent,
     ToolResult,
 )
 from ..models.prompt import Prompt
@@ -60,7 +63,7 @@ class Event:
 
     @property
     def is_owed(self) -> bool:
-        return not (self.played or self.is_cut or isinstance(self.entry, Dropped | Told))
+        return not (self.played or self.is_cut or isinstance(self.entry, Dropped | Told | ToolIntent))
 
 
 def _counts(entry: Entry) -> bool:
@@ -84,20 +87,25 @@ class Tape(StandIn):
         self._windows = {intent.model: intent.window for intent in attempts}
 
     def load(self, root: str, log: Log) -> None:
+        self._began = log[0][1].at
         ends = [n for n, (id, entry) in enumerate(log) if id == root and isinstance(entry, Ended)]
         log = log[: ends[0] + 1] if ends else [*log, (root, Ended("failed", "interrupted"))]  # its owner died
+        log = [(id, entry) for id, entry in log if _counts(entry) or self._began_and_was_dropped(id, entry)]
         # A child's start is a step of its parent's.
-        self._events = [Event(self._parent(id, e) if isinstance(e, Started) else id, e) for id, e in log if _counts(e)]
+        self._events = [Event(self._parent(id, e) if isinstance(e, Started) else id, e) for id, e in log]
         self._left: defaultdict[tuple[str, str, type], deque[Event]] = defaultdict(deque)
         self._own: defaultdict[str, deque[Event]] = defaultdict(deque)
         for event in self._events:
             self._own[event.run].append(event)
             self._left[event.run, event.step, type(event.entry)].append(event)
-        self._head, self._played, self._began = 0, 0, log[0][1].at
+        self._head = self._played = 0
 
-    def finish(self) -> None:
+    def finish(self, run: Run[Any]) -> None:
         if event := next((each for each in self._events if each.is_owed), None):
-            self._differ(event.run, event.step, "nothing", event)
+            # A run whose owner died just before its end has already ended here.
+            now = said(run._record.ended) if run._record.ended and event is self._events[-1] else "nothing"
+            if now != said(event.entry):
+                self._differ(event.run, event.step, now, event)
 
     def started(self, id: str, started: Started) -> Started:
         parent = self._parent(id, started)
@@ -112,6 +120,8 @@ class Tape(StandIn):
         if isinstance(entry, Opened):
             self._gates[id] = gate
             self._wind()
+        elif isinstance(entry, Masked | Compacted):  # a session's turns order these by their time
+            force_setattr(entry, "at", self._events[self._head].entry.at)
         if self.diff or not _counts(entry):
             return
         event, record = self._next(id, step, type(entry)), self._runs[id]._record
@@ -176,6 +186,9 @@ class Tape(StandIn):
         return state.result.text if state and state.result else "It is not in the recording."
 
     async def result(self, gate: Gate, step: str, effect: ToolEffect) -> ToolResult | None:
+        gate.check()
+        while begun := self._next(gate.row.id, step, ToolIntent):
+            self._play(begun)
         if is_own(effect):
             return None
         record = self._runs[gate.row.id]._record
@@ -228,6 +241,11 @@ class Tape(StandIn):
         # Another run may have found the outage. A route that passed over its first model recorded why.
         routed = any(saved.step == event.step for saved in self._runs[event.run]._record.saved)
         return Then(event.entry.at, self._windows.get(model), math.inf if routed and event.entry.model != model else 0)
+
+    def _began_and_was_dropped(self, id: str, entry: Entry) -> bool:
+        """Its branch must get that far before whatever cancelled it comes."""
+        is_tool = isinstance(entry, ToolIntent) and entry.call.effect not in ("child", "node")
+        return is_tool and getattr(entry, "step", "") in self._runs[id]._record.dropped
 
     def _parent(self, id: str, started: Started) -> str:
         known = self._runs.get(id)
@@ -285,6 +303,7 @@ class Tape(StandIn):
     def _differ(self, run: str, step: str, now: str, event: Event | None = None) -> None:
         event = event or self._upcoming(run)
         recorded = said(event.entry, self._runs[run]._record) if event else "nothing"
+        recorded += f" at step {event.step}" if event and recorded == now else ""
         self.diff = self.diff or between(run, step or (event.step if event else ""), recorded, now)
         for gate in self._gates.values():
             gate.interrupt("interrupted")
