@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime
 from functools import cache, partial
 from heapq import nlargest
 from itertools import accumulate
+from operator import attrgetter
 from typing import Any
 
 from ..gate.tally import Spend, Use, tallies
@@ -82,14 +83,16 @@ class Sum:
         if status in ENDINGS:
             self.run_ms.append(ms)
 
-    def absorb(self, other: "Sum") -> None:
+    def absorb(self, *others: "Sum") -> None:
         for name in self.__dataclass_fields__:
-            if (value := getattr(other, name)) and isinstance(value, int):
-                setattr(self, name, getattr(self, name) + value)
-            elif isinstance(value, array):
-                getattr(self, name).extend(value)
-        for status, count in other.statuses.items():
-            self.statuses[status] = self.statuses.get(status, 0) + count
+            own, values = getattr(self, name), map(attrgetter(name), others)
+            if isinstance(own, int):
+                setattr(self, name, sum(values, own))
+            elif isinstance(own, array):
+                own.frombytes(b"".join(values))
+        for other in others:
+            for status, count in other.statuses.items():
+                self.statuses[status] = self.statuses.get(status, 0) + count
 
     @property
     def currency(self) -> str:
@@ -216,9 +219,7 @@ def report(
             return [line(*item) for item in sorted(rows.items())]
         kept = dict(nlargest(top + (len(rows) == top + 1), rows.items(), key=dear))
         rest, others = Sum(), len(rows) - len(kept)
-        for key, each in rows.items():
-            if key not in kept:
-                rest.absorb(each)
+        rest.absorb(*(each for key, each in rows.items() if key not in kept))
         last = [line(f"({others:,} others)", rest) | {"rest": True}] if others else []
         return [*(line(*item) for item in kept.items()), *last]
 
