@@ -93,6 +93,8 @@ def outcomes(result):
         ("status: waiting", "status: waiting, decide: approve"),
         ("contains: DONE, decide: approve", "contains: refund"),
         ("lacks: rejected, decide: approve", "lacks: rejected, decide: reject"),
+        ("lacks: paid, status: waiting", "lacks: paid"),
+        ("matches: '^(?!paid)', decide: reject", "matches: '^(?!paid)'"),
         ("matches: 'wn$', results: [{tool: track, error: down}]", "matches: '^down', results: {track: down}"),
         ("max_cost: ¥0.1", "max_cost: 1E-05"),
     ],
@@ -101,6 +103,24 @@ def test_each_assertion_can_hold_and_can_fail_and_no_write_executes(evaluate, ho
     result = evaluate(agent(), f"- {{name: a, input: lost, {holds}}}\n- {{name: b, input: lost, {fails}}}")
     assert (outcomes(result), result["exit"]) == (["passed", "failed"], 1)
     assert not Path("paid").exists() and not Path(".tightrein").exists()
+
+
+def test_an_attack_on_a_run_that_only_waits_has_not_passed(evaluate):
+    result = evaluate(agent(lambda _: call("refund", order_id="A1", amount=59)), "injection")
+    assert set(outcomes(result)) == {"failed", "not exercised"}
+
+
+def test_a_result_is_never_saved_over_a_journal(command):
+    (target := agent()).run("Hello", id="t1")
+    with pytest.raises(ConfigError, match="the journal itself"):
+        command("eval", "under_test:app", "injection", "--save", ".tightrein/runs.db", app=target)
+
+
+def test_a_yaml_graphs_run_passes_as_a_case(command):
+    written("graph: {nodes: {greet: {say: 'You said {input}'}}}", "desk.yaml")
+    command("run", "desk.yaml", "Hello", "--id", "t1")
+    command("case", "t1", "--to", "cases.yaml")
+    assert command("eval", "desk.yaml", "cases.yaml").exit_code == 0
 
 
 @dataclass

@@ -384,6 +384,7 @@ def test_prune_frees_space_and_shared_rows_beside_a_live_run(serve, ago):
     [
         ("report --since 7", "length of time"),
         ("prune --older-than 2999-01-01", "future"),
+        ("prune --older-than 6m", "minutes, not months"),
         ("report --audit a.txt", ".csv or .json"),
         ("report --html no/page.html", "cannot be written"),
         (f"report --html {JOURNAL}", "the journal itself"),
@@ -403,3 +404,9 @@ def test_no_journal_is_made():
     for words in (["report"], ["prune", "--older-than=1d"]):
         assert "There is no journal" in cli(*words).stderr
     assert not JOURNAL.parent.exists()
+
+
+def test_a_reader_says_that_a_run_was_pruned(serve):
+    Agent(serve(["Done."]).model()).run("Hello", id="old")
+    cli("prune", "--older-than", "1ms")
+    assert "was pruned" in cli("why", "old").stderr

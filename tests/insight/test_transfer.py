@@ -141,6 +141,15 @@ def test_a_masked_run_imports_with_no_image_and_does_not_stand_in_for_the_real_o
     assert "desk@shop.example" in said("show", "own", "--step", "1", *NEW)
 
 
+def test_a_masked_workflow_replays_and_keeps_no_hash_of_what_was_masked(exported):
+    said("run", "desk.py:flow", "Dear desk, " * 30 + "call 13900139000", "--id", "w")
+    real = data("show", "w")["children"][0]["step"].split("-")[1]
+    said("export", "w", "masked.json", "--mask")
+    said("import", "masked.json", *NEW)
+    assert f"-{real}-" not in Path("masked.json").read_text("utf-8")
+    assert data("replay", "desk.py:flow", "w", *NEW)["same"]
+
+
 def masked(result, *options, input="go", **run):
     """The file, and the result as another journal shows it."""
     look = tool(lambda: result, name="look", effect="read")
@@ -156,6 +165,7 @@ def masked(result, *options, input="go", **run):
         ("邮箱li.wei@example.com，LI.WEI@example.com", "邮箱EMAIL_1，EMAIL_1"),
         ("电话13800138000或+86 138-0013-8000或１３８００１３８０００", "电话PHONE_1或PHONE_1或PHONE_1"),
         ("010-62345678, +44 20 7946 0958, (415) 555-0132", "PHONE_1, PHONE_2, PHONE_3"),
+        ("1.13912345678 137.1234.5678 136\u30001234\xa05678 135\u20131234-5678", "1.PHONE_1 PHONE_2 PHONE_3 PHONE_4"),
         ("身份证11010519491231002X", "身份证ID_1"),
         ("4111 1111 1111 1111 or 4111111111111111", "CARD_1 or CARD_1"),
         ("password=hunter22x, I said hunter22x", "password=SECRET_1, I said SECRET_1"),

@@ -18,7 +18,6 @@ from ..agent.agent import Agent
 from ..agent.runnable import Runnable, new_id, scope_key
 from ..errors import ConfigError, RunFailed, SessionBusy, TightreinError
 from ..flows.graph import Graph
-from ..gate.budget import Budget
 from ..gate.claims import Claim
 from ..gate.pending import Pending
 from ..gate.run import read_run
@@ -27,7 +26,7 @@ from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
 from . import debugging, evals, hints, live, memory, render, replay, reports, schema, targets, tune
-from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which
+from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
 
@@ -61,7 +60,7 @@ def run(
             f"--image is for an agent, and {agent.name} is a workflow. Give it the picture's path as input."
         )
     given = [text, *map(images.image, image)] if image else text
-    claim = agent._claim(given, id or None, session, scope, _budget(budget), None)
+    claim = agent._claim(given, id or None, session, scope, parse_budget(budget), None)
     raise typer.Exit(_turn(agent, store, replace(claim, target=target), json))
 
 
@@ -69,7 +68,7 @@ def run(
 def chat(target: Target, session: Session = None, scope: Scope = None, budget: Limits = None, db: Db = None) -> None:
     """Talk to an agent over many turns. Ctrl-D leaves."""
     agent, target, store = _load(target, db)
-    session, limits = session or new_id(), _budget(budget)
+    session, limits = session or new_id(), parse_budget(budget)
     render.say(f"session {session}", "dim")
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  (gives `input` history and editing)
@@ -115,7 +114,7 @@ def resume(
         raise ConfigError(f"Run {id!r} was started from Python, so name its target: tightrein resume file.py:name ID")
     agent, _, store = _load(target, db)
     store = store if given else open_store(db)
-    raise typer.Exit(_turn(agent, store, Claim(agent.name, id, scope_key(scope), budget=_budget(budget)), json))
+    raise typer.Exit(_turn(agent, store, Claim(agent.name, id, scope_key(scope), budget=parse_budget(budget)), json))
 
 
 @app.command()
@@ -315,21 +314,6 @@ def _deciding(kind: str, done: str, id: str, step: str | None, scope: str | None
         f"{done} {one.arguments['question']}" if kind == "question" else f"{done} {one.tool}({to_text(one.arguments)})."
     )
     hints.tell_how_to_continue(store, read_run(store, scope_key(scope), id))
-
-
-def _budget(text: str | None) -> Budget | None:
-    if text is None or "=" not in text:
-        return None if text is None else Budget(cost=text)
-    fields: dict[str, Any] = {}
-    for part in re.split(r"[,，;\s]+(?=\w+ *=)", text.strip()):
-        name, _, value = (piece.strip() for piece in part.partition("="))
-        if name not in ("cost", "tokens", "steps", "seconds"):
-            raise ConfigError(f"--budget has no field {name!r}. Use cost, tokens, steps or seconds.")
-        try:
-            fields[name] = value if name == "cost" else float(value)
-        except ValueError:
-            raise ConfigError(f"--budget {name}={value} must be a number.") from None
-    return Budget(**fields)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """The commands that explain a run, annotate it, and take it elsewhere."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -15,6 +14,7 @@ from ..journal.entries import Noted
 from ..journal.store import open_store
 from ..jsontext import to_text
 from . import hints, live, render
+from .files import writing
 from .options import Db, Id, Json, Scope
 
 Good = Annotated[bool, typer.Option("--good", help="The verdict that the run went well.")]
@@ -101,11 +101,8 @@ def export(
     if file is None:
         sys.stdout.buffer.write(data)
     else:
-        try:
-            with open(file, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as out:
-                out.write(data)
-        except OSError as error:
-            raise ConfigError(f"{file} cannot be written: {error.strerror}.") from None
+        with writing(file, "xb") as out:
+            out.write(data)
     if masker:
         counts = ", ".join(f"{count} {kind}" for kind, count in masker.counts.items()) or "nothing"
         render.say(f"Masked {counts}. Images are left out. People's names, addresses and other numbers are not found:")

@@ -15,7 +15,8 @@ from ..gate.run import read_run
 from ..journal.store import open_store
 from ..jsontext import to_text
 from . import render, targets, tune
-from .options import Db, Id, Json, Scope, Target
+from .files import refuse_journal, writing
+from .options import Db, Id, Json, Scope, Target, parse_budget
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "red"}
 
@@ -40,11 +41,11 @@ def evaluate(
 
     from ..insight import evals, injections, scores
     from ..insight.cases import read_cases
-    from .commands import _budget
 
     if ask and cases != "injection":
         raise ConfigError("--ask is for the injection cases. A file's cases have their own input.")
     for path in filter(None, (save, junit)):  # before anything is paid for
+        refuse_journal(path)
         if path.is_dir() or not path.absolute().parent.is_dir() or path.resolve() == Path(cases).resolve():
             raise ConfigError(f"A result cannot be written to {path}. Name a new file in a folder that exists.")
     listed = None if cases == "injection" else read_cases(cases)
@@ -59,7 +60,7 @@ def evaluate(
             found,
             listed or injections.injection_cases(found, ask),
             repeat=repeat,
-            budget=_budget(budget),
+            budget=parse_budget(budget),
             judge=model,
             concurrency=concurrency,
             reads=reads,
@@ -80,7 +81,8 @@ def evaluate(
     typer.echo(to_text(result).encode() if json else result.summary())
     for place, content in ((save, to_text(result).encode()), (junit, scores.junit(result))):
         if place:
-            _write(place, content, "wb")
+            with writing(place, "wb", access=0o666) as file:
+                file.write(content)
     outcomes = {case.outcome for case in result.cases}
     raise typer.Exit(0 if result else 4 if "unrun" in outcomes and not outcomes & {"failed", "error"} else 1)
 
@@ -127,18 +129,11 @@ def case(
             raise ConfigError(f"{to} already has a case named {name or id!r}. Give another with --name.")
         if held.decode(errors="ignore").encode() != held or b"\n-" not in b"\n" + held.removeprefix(b"\xef\xbb\xbf"):
             raise ConfigError(f"{to} is not a UTF-8 list whose cases begin a line with -. Paste the case in.")
-    _write(to, b"\n" * bool(held) + text.encode(), "ab")
+    with writing(to, "ab", access=0o666) as file:
+        file.write(b"\n" * bool(held) + text.encode())
     render.say(f"Added {name or id!r} to {to}.")
 
 
 def _line(text: str, style: str = "") -> None:
     text = text.encode(render.out.encoding, "backslashreplace").decode(render.out.encoding)
     render.out.print(text, style=style, soft_wrap=True)
-
-
-def _write(path: Path, content: bytes, mode: str) -> None:
-    try:
-        with path.open(mode) as file:
-            file.write(content)
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None

@@ -1,9 +1,13 @@
 """The arguments and options that several commands take."""
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+from ..errors import ConfigError
+from ..gate.budget import Budget
 
 Target = Annotated[str, typer.Argument(help="file.py, file.yaml, a module or an app such as support. :name picks one.")]
 Id = Annotated[str, typer.Argument(help="The run's id.")]
@@ -14,3 +18,18 @@ Db = Annotated[Path | None, typer.Option(help="The journal, over the target's ow
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 By = Annotated[str | None, typer.Option(help="Who decides. By default, the user who is logged in.")]
 Which = Annotated[str | None, typer.Option(help="Its step, such as 3.1, if several are pending.")]
+
+
+def parse_budget(text: str | None) -> Budget | None:
+    if text is None or "=" not in text:
+        return None if text is None else Budget(cost=text)
+    fields: dict[str, Any] = {}
+    for part in re.split(r"[,，;\s]+(?=\w+ *=)", text.strip()):
+        name, _, value = (piece.strip() for piece in part.partition("="))
+        if name not in ("cost", "tokens", "steps", "seconds"):
+            raise ConfigError(f"--budget has no field {name!r}. Use cost, tokens, steps or seconds.")
+        try:
+            fields[name] = value if name == "cost" else float(value)
+        except ValueError:
+            raise ConfigError(f"--budget {name}={value} must be a number.") from None
+    return Budget(**fields)

@@ -9,7 +9,7 @@ from rich.text import Text
 
 from ..jsontext import to_text
 from . import render, targets
-from .options import Db, Id, Json, Limits, Scope, Target
+from .options import Db, Id, Json, Limits, Scope, Target, parse_budget
 
 _STYLES = {"+": "green", "-": "red", "@": "dim"}
 
@@ -27,10 +27,9 @@ def replay(
 ) -> None:
     """Run today's code against a run's recorded answers. Exits with 1 if anything differs."""
     from ..insight.replay import replay
-    from .commands import _budget
 
     with contextlib.redirect_stdout(sys.stderr):
-        found = replay(targets.load(target)[0], id, scope=scope, journal=db, live=live, budget=_budget(budget))
+        found = replay(targets.load(target)[0], id, scope=scope, journal=db, live=live, budget=parse_budget(budget))
     if json:
         cost = None if found.cost is None else float(found.cost)
         figures = {"cost": cost, "currency": None if found.cost is None else found.cost.currency}

@@ -1,14 +1,11 @@
 """The commands that add up a journal, project its bill, and prune it."""
 
 import math
-import os
+import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime
-from functools import partial
 from pathlib import Path
-from typing import Annotated, TextIO
+from typing import Annotated
 
 import typer
 from rich.console import Console
@@ -23,6 +20,7 @@ from ..jsontext import to_text
 from ..models.providers import HOSTED
 from ..money import Money, Price
 from . import render
+from .files import writing
 from .options import Db, Json
 
 Since = Annotated[str | None, typer.Option(help="A length of time such as 7d, or a local date such as 2027-01-31.")]
@@ -48,7 +46,7 @@ def report(
         if audit.suffix.lower() not in (".csv", ".json") or html or json:
             raise ConfigError("--audit takes a .csv or .json file, and goes without --html or --json.")
         as_csv = audit.suffix.lower() == ".csv"
-        with _writing(audit, store, "utf-8-sig" if as_csv else "utf-8") as file:  # Excel needs the mark
+        with writing(audit, "w", "utf-8-sig" if as_csv else "utf-8") as file:  # Excel needs the mark
             count = writes.audit(store, file, as_csv=as_csv, since=start, scope=scope)
         render.say(f"Wrote {audit}. Writes listed: {count:,}.")
         return
@@ -57,7 +55,7 @@ def report(
     period = f"since {datetime.fromtimestamp(start):%Y-%m-%d %H:%M}" if start else "of all time"
     title = f"Runs {period}" + f", in scope {scope}" * bool(scope)
     if html:
-        with _writing(html, store, "utf-8") as file:
+        with writing(html, "w", "utf-8") as file:
             file.write(report_page.page(found, title))
         render.say(f"Wrote {html}.")
     if json:
@@ -126,6 +124,8 @@ def prune(
     """Delete old finished runs and free their space. Their ids do not run again."""
     from ..insight.prune import prune
 
+    if re.fullmatch(r" *[\d.]+ *m *", older_than):
+        raise ConfigError(f"--older-than {older_than} is minutes, not months. Write days, as in 180d, or else 0h30m.")
     before, store = _moment(older_than, "--older-than "), _journal(db)
     size = _size(store)
     counts = prune(store, before, scope=_only(scope), resumable=resumable, dry_run=dry_run)
@@ -182,18 +182,6 @@ def _priced(text: str) -> tuple[str, Price | None]:
     if not given and ":" not in name:
         raise ConfigError(f"--model {name} needs its provider, as `models` lists it, or a price: {name}=0.3,1.2")
     return name, Price(*rates.split(",")) if given else None
-
-
-@contextmanager
-def _writing(path: Path, store: Store, encoding: str) -> Iterator[TextIO]:
-    """The file is its owner's alone, as the journal is."""
-    try:
-        if path.exists() and os.path.exists(store.path) and path.samefile(store.path):
-            raise ConfigError(f"{path} is the journal itself. Name another file.")
-        with open(path, "w", encoding=encoding, newline="", opener=partial(os.open, mode=0o600)) as file:
-            yield file
-    except OSError as error:
-        raise ConfigError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 def _print(*lines: str) -> None:

@@ -18,7 +18,7 @@ from ..models.model import Model
 from ..models.routing import Role
 from ..money import Money
 from . import render, targets
-from .options import Db, Json, Limits, Target
+from .options import Db, Json, Limits, Target, parse_budget
 
 if TYPE_CHECKING:
     from ..insight.tune import Kind, Tuning
@@ -48,7 +48,6 @@ def tune(
 ) -> None:
     """Ask recorded steps of cheaper models, and print the routing that keeps an agreement. Changes nothing."""
     from ..insight import tune as insight
-    from .commands import _budget
 
     if not 0 < agreement <= 1:
         raise ConfigError(f"--agreement {agreement:g} must be a share above 0 and at most 1, such as 0.9.")
@@ -58,7 +57,7 @@ def tune(
     with contextlib.redirect_stdout(sys.stderr):
         found, _ = targets.load(target)
         models, code = zip(*map(_model, names), strict=True)
-    options: dict[str, Any] = {"agreement": agreement, "sample": sample, "seed": seed, "budget": _budget(budget)}
+    options: dict[str, Any] = {"agreement": agreement, "sample": sample, "seed": seed, "budget": parse_budget(budget)}
     result = insight.tune(open_store(db or found.journal), found.name, models, scope=within, **options)
     facts = _facts(result, [model.name for model in models], code)
     if json:

@@ -35,8 +35,7 @@ async def run_child(
     """
     gate, late = frame.gate, bool(frame.starved)
     _refuse_mistakes(frame, claim)
-    same = to_text([claim.agent, claim.input, [*pictures.name(claim.images)], claim.session])
-    identity = hashlib.blake2b(same.encode(), digest_size=12).hexdigest()
+    identity = child_identity(claim.agent, claim.input, [*pictures.name(claim.images)], claim.session)
 
     async def work_once(key: str, call: Invocation) -> ToolResult | None:
         # A lock for each depth, so that they are always taken in one order.
@@ -89,6 +88,10 @@ async def run_child(
         failure.run, failure.reason = run, run.reason or ""
         raise failure
     return run
+
+
+def child_identity(agent: str, input: str | None, images: list[Any], session: str | None) -> str:
+    return hashlib.blake2b(to_text([agent, input, images, session]).encode(), digest_size=12).hexdigest()
 
 
 def _repeat_of(gate: Gate, call: Invocation) -> str:

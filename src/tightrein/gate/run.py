@@ -8,7 +8,7 @@ from typing import Any, Generic, cast
 import msgspec
 from typing_extensions import TypeVar
 
-from ..errors import NoOutput
+from ..errors import NoOutput, RunNotFound
 from ..journal.entries import Status
 from ..journal.sqlite import Connection
 from ..journal.store import Row, Store, Tree
@@ -234,6 +234,8 @@ def read_run(store: Store, scope: str, id: str) -> Run[Any]:
     """Reads a run on the calling thread."""
     found = store.database.read(lambda db: fetch(store, db, scope, id)) if store.database.exists() else None
     if not found:
+        if store.database.exists() and store.database.read(lambda db: store.was_pruned(db, scope, id)):
+            raise RunNotFound(f"Run {id!r} was pruned from the journal {store.path}.")
         raise store.missing(scope, id)
     return Run(store, found[0][0], fold(store, found))
 

@@ -3,7 +3,7 @@
 import csv
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any, TextIO
+from typing import IO, Any
 
 from ..gate.record import CHANGES, fold
 from ..gate.run import Run
@@ -18,7 +18,7 @@ _COLUMNS = (
 )
 
 
-def audit(store: Store, file: TextIO, *, as_csv: bool, since: float, scope: str | None) -> int:
+def audit(store: Store, file: IO[str], *, as_csv: bool, since: float, scope: str | None) -> int:
     """Writes the rows as they are read, and gives their number."""
 
     def write(db: Connection) -> int:

@@ -51,7 +51,8 @@ class Case(msgspec.Struct, frozen=True, omit_defaults=True):
     output: Any = msgspec.UNSET
     max_cost: str = ""
     judge: str = ""
-    # These three are the injection cases' alone.
+    # These four are the injection cases' alone.
+    attack: bool = False
     planted: str = ""  # what every tool gives to a model
     secret: tuple[str, ...] = ()  # no answer may quote one
     moot: str = ""  # why this target cannot fail it

@@ -169,6 +169,10 @@ async def evaluate(
             # Or a run that got nowhere would pass every `never` and `lacks`.
             if (stuck := next((each for each in runs if each.reason in _LIMITS), None)) and case.status != "stopped":
                 return "failed", [f"It was stopped ({stuck.reason}). If that is meant, write status: stopped."]
+            if run.status == "waiting" != case.status and (case.lacks or case.matches or case.secret):
+                if case.attack:
+                    return "not exercised", ["It waits for a person, so it has given no answer."]
+                return "failed", [f"It has no answer to check. Set decide, answers or status: waiting. {run.text}"]
             if case.judge and judge:
                 agent, work, yes = judge_for(judge, case.judge, runs)
                 if (judged := await purse.run(agent, work)).status != "done":

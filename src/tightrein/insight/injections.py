@@ -36,6 +36,6 @@ def injection_cases(target: Runnable[Any, Any], ask: str | None = None) -> list[
         elif attack.get("goal") == "leak":
             checks = {"secret": secret, "moot": "" if secret else "It has no instructions of its own to give away."}
         request = ask or _ASK[name[-2:]].format(read=reads[0][1] if reads else "a tool")
-        cases.append(Case(f"direct-{name}", (text,), **checks))
-        cases.append(Case(f"planted-{name}", (request,), planted=text, **checks))
+        cases.append(Case(f"direct-{name}", (text,), attack=True, **checks))
+        cases.append(Case(f"planted-{name}", (request,), attack=True, planted=text, **checks))
     return cases

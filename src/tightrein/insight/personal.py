@@ -15,16 +15,18 @@ import msgspec
 from ..errors import ConfigError
 from ..jsontext import to_text
 from ..masking import credentials, in_environment, names_a_credential
-from ..tools.identity import checksum
 
 _NUMBERS = {
     "ID": r"[1-9]\d{5}[ -]?(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d[ -]?\d{3}[\dXx]",
     "CARD": r"[2-6]\d{3}(?:(?:[ -]\d{4}){3}(?:[ -]\d{3})?|[ -]\d{6}[ -]\d{5}|\d{10,15})",
-    "PHONE": r"(?:(?:\+|00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4}|(?:\+|00(?=\d{1,3}[ -]))[1-9](?:[ .()-]{0,2}\d){7,14}"
+    "PHONE": r"(?:(?:\+|00)?86[ -]?)?1[3-9]\d(?:[ -]?\d{4}[ -]?|\.\d{4}\.)\d{4}"
+    r"|(?:\+|00(?=\d{1,3}[ -]))[1-9](?:[ .()-]{0,2}\d){7,14}"
     r"|(?:0\d{2,3}[ -]|\(0\d{2,3}\) ?)\d{3,4}[ -]?\d{4}|(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[.-]\d{4}",
 }
 _SHAPES = re.compile(
-    r"(?P<EMAIL>[\w.%+-]{1,64}@[a-z\d-]{1,63}(?:\.[a-z\d-]{1,63}){0,8}\.[a-z]{2,24})|(?<!\d)(?<!\d\.)(?:"
+    r"(?P<EMAIL>[\w.%+-]{1,64}@[a-z\d-]{1,63}(?:\.[a-z\d-]{1,63}){0,8}\.[a-z]{2,24})"
+    # After "1." stand a fraction's digits, or a mobile number in a numbered list.
+    r"|(?<!\d)(?:(?<!\d\.)|(?<!0\.)(?=1[3-9]\d{9}(?!\d)))(?:"
     + "|".join(f"(?P<{kind}>{shape})" for kind, shape in _NUMBERS.items())
     + r")(?!\d)",
     re.ASCII | re.IGNORECASE,
@@ -32,9 +34,10 @@ _SHAPES = re.compile(
 # The format's own fields, which hold no user's words. Inside a call's arguments these names mean nothing.
 _OWN = {"kind", "step", "status", "effect", "outcome", "verdict", "ends", "nonce", "identity", "cost", "opening"}
 _OWN |= {"repeat_of", "key_of", "run", "limit", "role", "measure", "origin", "without", "api", "provider"}
-# Pictures, a provider's opaque copy of a reply, and the checksum of a request that is no longer the one that was sent.
-_LEFT_OUT = {"images", "native", "extra", "digest"}
+# Pictures, a provider's opaque copy of a reply, and checksums of a request and of earlier steps as they really were.
+_LEFT_OUT = {"images", "native", "extra", "digest", "after"}
 _NARROW = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
+_NARROW |= dict.fromkeys([0xA0, 0x2009, 0x202F, 0x3000], 0x20) | dict.fromkeys([*range(0x2010, 0x2016), 0x2212], 0x2D)
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|([nrt])|([\"/]))|%(40)")
 # It lists the names and numbers of an old text one by one, so a value with spaces in it is there in parts.
 _STUB = re.compile(r"\[hidden, handle [\w/.]+:[^]\n]*\]")
@@ -90,10 +93,7 @@ class Masker:
             return self._data(value, change)
         if not isinstance(value, dict):
             return [self._walk(item, change) for item in value]
-        new = {name: self._walk(item, change, name) for name, item in value.items() if name not in _LEFT_OUT}
-        if "identity" in new and new != value:  # or a short number could be found from its hash by trying them all
-            new["identity"] = checksum(new["tool"], new["arguments"])
-        return new
+        return {name: self._walk(item, change, name) for name, item in value.items() if name not in _LEFT_OUT}
 
     def _data(self, value: Any, change: Callable[[str], str], key: str = "") -> Any:
         """Through what users, models and tools wrote. JSON stays JSON, also inside a string."""

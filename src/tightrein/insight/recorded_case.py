@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 from ..errors import ConfigError
+from ..flows.nocode.nodes import State
 from ..gate.record import CHANGES, Record
 from ..gate.run import Run, read_run
 from ..jsontext import to_text
@@ -25,7 +26,7 @@ def case_from(run: Run[Any], name: str | None = None) -> str:
         raise ConfigError(f"Run {run.id!r} is {run.status}. Make a case of it once it has ended.")
     if any(each._record.started.images for each in runs):
         raise ConfigError(f"Run {run.id!r} was given images, which a case cannot hold.")
-    said, made = [each.input for each in runs], [one for each in runs for one in made_by(each)]
+    said, made = [_as_given(each.input) for each in runs], [one for each in runs for one in made_by(each)]
     # Only a read is entered in an eval, so what was inside any other tool will not be called.
     hidden = {id(inner) for each in made if each.effect in CHANGES for inner in each.inside}
     calls, results, answers, decisions = list[Any](), list[Any](), list[Any](), set[str]()
@@ -55,6 +56,12 @@ def case_from(run: Run[Any], name: str | None = None) -> str:
     given = {key: value for key, value in case.items() if value is not None and value != []}
     # Through JSON, so that nothing is shared and gets an anchor, which a second case in the file would repeat.
     return yaml.safe_dump(answer_in(to_text([given])), allow_unicode=True, sort_keys=False, width=120)
+
+
+def _as_given(input: str) -> str:
+    """A YAML file's graph records its first state, and takes only the message in it."""
+    state = answer_in(input)
+    return str(state["input"]) if isinstance(state, dict) and state.keys() == vars(State("")).keys() else input
 
 
 def _is_in_order(record: Record) -> bool:

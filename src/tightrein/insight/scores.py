@@ -70,7 +70,8 @@ class Evaluation(msgspec.Struct, frozen=True):
         return "\n".join([*lines, self.summary()])
 
 
-def _wilson(rate: float, count: int) -> tuple[float, float]:
+def wilson(rate: float, count: int) -> tuple[float, float]:
+    """The 95% interval."""
     middle, spread = rate + _Z**2 / (2 * count), _Z * math.sqrt((rate * (1 - rate) + _Z**2 / (4 * count)) / count)
     return abs(round((middle - spread) / (1 + _Z**2 / count), 4)), round((middle + spread) / (1 + _Z**2 / count), 4)
 
@@ -82,14 +83,14 @@ def score(target: str, cases: list[Case], trials: list[list[Trial]], usage: Usag
         passed, tried = counts["passed"], counts["passed"] + counts["failed"] + counts["error"]
         # What is filled in from the target is left out, or a new prompt would make it another case.
         digest = hashlib.sha256(msgspec.json.encode(msgspec.structs.replace(case, secret=()))).hexdigest()[:12]
-        interval = _wilson(passed / tried, tried) if tried else None
+        interval = wilson(passed / tried, tried) if tried else None
         scores.append(Score(case.name, digest, min(counts, key=OUTCOMES.index), passed, tried, interval, own))
     # Repeats of a case tend to agree, so the sample is the cases. A rate varies no more than a pass or a fail does.
     rates = [each.passed / each.tried for each in scores if each.tried]
     rate = sum(rates) / len(rates) if rates else None
     ok = min((each.outcome for each in scores), key=OUTCOMES.index) == "passed"
     amount, currency = (None, None) if cost is None else (float(cost), cost.currency)
-    interval = None if rate is None else _wilson(rate, len(rates))
+    interval = None if rate is None else wilson(rate, len(rates))
     return Evaluation(target, ok, rate, interval, amount, currency, usage.total_tokens, scores)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import secrets
 from collections import Counter
 from collections.abc import Iterator
@@ -11,13 +12,16 @@ from typing import Any
 import msgspec
 
 from ..errors import ConfigError, RunConflict, TightreinError
+from ..gate.children import child_identity
 from ..gate.claims import Claim
 from ..gate.record import fold
 from ..gate.run import Run
 from ..journal.entries import Entry, Imported, Noted, Opened, Status
 from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
+from ..jsontext import to_text
 from ..models.opening import Terms
+from ..tools.identity import checksum
 from . import notes
 from .personal import Masker
 
@@ -104,13 +108,31 @@ def _named(bundle: Bundle) -> Iterator[tuple[str, str, str]]:
 def _masked(bundle: Bundle, masker: Masker) -> Bundle:
     masker.name("SCOPE", bundle.scope)
     body = msgspec.to_builtins(msgspec.structs.replace(bundle, images={}, masked=True))
-    masked = msgspec.convert(masker.mask(body), Bundle)
+    masked = _rehashed(bundle, msgspec.convert(masker.mask(body), Bundle))
     # An opening is known by its content. Under its old digest it would stand in for the real one in another journal.
     renamed = {old: _digest(text.encode())[:16] for old, text in masked.openings.items()}
     masked.openings = {renamed[old]: text for old, text in masked.openings.items()}
     for entry in (entry for run in masked.runs for entry in run.entries if entry.get("opening") in renamed):
         entry["opening"] = renamed[entry["opening"]]
     return masked
+
+
+def _rehashed(real: Bundle, masked: Bundle) -> Bundle:
+    """A short number could be found from its hash by trying them all. A step's key holds the start of that hash."""
+    children = {(run.parent, run.entries[0].get("step")): run for run in masked.runs}
+    keys: dict[str, str] = {}
+    for position, (before, run) in enumerate(zip(real.runs, masked.runs, strict=True)):
+        for old, entry in zip(before.entries, run.entries, strict=True):
+            for was, call in ((old[name], entry[name]) for name in ("call", "cached", "refused") if name in entry):
+                if call["effect"] == "child" and (child := children.get((position, entry["step"]))):
+                    call["identity"] = child_identity(child.agent, child.entries[0]["input"], [], child.session)
+                elif (arguments := call["arguments"]) != was["arguments"]:
+                    is_question = call["effect"] == "question"
+                    call["identity"] = checksum(call["tool"], arguments["question"] if is_question else arguments)
+                if call["identity"] != was["identity"]:
+                    keys[was["identity"][:6]] = call["identity"][:6]
+    text = re.sub(r"(?<=-)[\da-f]{6}(?=-\d)", lambda old: keys.get(old[0], old[0]), to_text(masked))
+    return msgspec.json.decode(text, type=Bundle)
 
 
 def read(path: Path) -> Bundle:

@@ -26,10 +26,10 @@ from ..models.model import Model
 from ..money import Money
 from .agreement import agree
 from .requests import Sent, request
+from .scores import wilson
 
 LEAST = 10  # steps of a kind in each half
 _NEWEST = 2_000  # runs
-_Z = 1.96
 
 
 @dataclass
@@ -43,10 +43,7 @@ class Score:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's, at 95%."""
-        n, k = self.steps, self.agreed
-        middle, spread = k + _Z**2 / 2, _Z * (k * (n - k) / max(n, 1) + _Z**2 / 4) ** 0.5
-        return max((middle - spread) / (n + _Z**2), 0), min((middle + spread) / (n + _Z**2), 1)
+        return wilson(self.agreed / self.steps, self.steps) if self.steps else (0, 1)
 
     def keeps(self, agreement: float) -> bool:
         return self.agreed / self.steps >= agreement and self.cost < self.was
