@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from loopback import Loopback
 
+from tightrein.journal import sqlite
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
@@ -18,7 +20,8 @@ def folder(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("TIGHTREIN_") or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
-    return tmp_path
+    yield tmp_path
+    sqlite._close_all()  # or the journals of thousands of tests would use up the file descriptors
 
 
 @pytest.fixture

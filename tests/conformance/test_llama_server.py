@@ -14,7 +14,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from tightrein import Agent, Budget, ContextOverflow, Model, Money, Price, events, tool
+from tightrein import Agent, Budget, Context, ContextOverflow, Model, Money, Price, events, tool
 
 WINDOW = 2_048
 BRIEF = "Answer briefly."
@@ -103,7 +103,7 @@ def test_it_stops_at_the_output_cap(model):
 
 def test_a_prompt_beyond_its_window_is_an_overflow(model):
     with pytest.raises(ContextOverflow) as overflow:
-        Agent(model()).run("1 " * WINDOW)
+        Agent(model(), context=Context(off=True)).run("1 " * WINDOW)
     assert overflow.value.status == 400
 
 

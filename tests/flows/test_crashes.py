@@ -261,7 +261,7 @@ def test_the_children_of_a_stale_owner_start_nothing_more(fork):
     async def freeze() -> str:
         note("frozen")
         await asyncio.sleep(0.1)  # so that the process holds no lock on the journal
-        os.kill(os.getpid(), signal.SIGSTOP)
+        signal.raise_signal(signal.SIGSTOP)
         return "thawed"
 
     @workflow
