@@ -15,7 +15,7 @@ from ..messages import Result
 from ..models.model import Model
 from ..models.prompt import Prompt
 from ..models.routing import Route, routed
-from ..money import Money, Price, Usage
+from ..money import Money, Price
 from .asides import prepare
 from .conversation import Conversation
 from .history import EXCERPT_BYTES, Block, size
@@ -82,7 +82,7 @@ class Policy:
         """What each of a reply's results is cut to."""
         if self._context.off:
             return _NO_LIMIT
-        free = self._window(model) - self._fixed(model)
+        free = self._window(model) - self._fixed(self._conversation.prompt(model))
         return min(EXCERPT_BYTES, max(free // 2 // max(results, 1), _SMALLEST_EXCERPT))
 
     def restart(self) -> None:
@@ -96,15 +96,18 @@ class Policy:
             return conversation.prompt(model)
         window, refused = self._window(model), self._refused.get(step)
         # An estimate can be a third too high, and an input that fits must not be cut on its word.
-        if not refused and self._fixed(model) > window * 3 // 2 and (spent := await self._condense(model)):
+        too_long = (fixed := self._fixed(prompt := conversation.prompt(model))) > window * 3 // 2 and not refused
+        if too_long and (spent := await self._condense(model)):
             return spent
         if context.each_step:
             await self._summarise_last_read(step)
-        fixed, limit = self._fixed(model), min(window * 2 // 3, context.limit or _NO_LIMIT)
+        if too_long or context.each_step:
+            fixed = self._fixed(prompt := conversation.prompt(model))
+        limit = min(window * 2 // 3, context.limit or _NO_LIMIT)
         # Where the instructions or the input pass the limit, the history still needs some room to grow in.
         room = max(limit - fixed, min(limit // 3, (window - fixed) * 2 // 3), 0)
-        crowded = conversation.prompt(model).tokens > fixed + room
-        prompt = self._mask(step, model, anyway=crowded)
+        crowded = prompt.tokens > fixed + room
+        prompt = self._mask(step, prompt, anyway=crowded)
         if (crowded and prompt.tokens > fixed + room * 3 // 4) or refused:
             needed = bool(refused) or prompt.tokens > window
             await self._compact(step, self._to_keep(model, room, needed=needed), room, needed=needed)
@@ -158,7 +161,7 @@ class Policy:
             counted, among = prompt.last_count or (prompt.tokens, prompt.size)
             tokens = self._conversation.hidden * counted // among
             self._spared_tokens += tokens
-            self._spare(prompt, Usage(tokens, cached_tokens=tokens), 1)
+            self._spare(prompt, tokens, 0)
 
     def close(self) -> None:
         if self._spared_tokens:
@@ -168,9 +171,8 @@ class Policy:
     def _window(self, model: Model) -> int:
         return self._windows.get(id(model)) or model.known_window or _NO_LIMIT
 
-    def _fixed(self, model: Model) -> int:
+    def _fixed(self, prompt: Prompt) -> int:
         """The tokens that no summary takes away: the instructions, the tools, this input and the pinned block."""
-        prompt = self._conversation.prompt(model)
         return (prompt.opening.mark.size + self._conversation.fixed) * prompt.tokens // prompt.size
 
     async def _readable(self) -> int:
@@ -181,15 +183,16 @@ class Policy:
     def _price(self, prompt: Prompt) -> Price | None:
         return prompt.price(prompt.tokens, now := time.time(), now)
 
-    def _spare(self, prompt: Prompt, usage: Usage, sign: int) -> None:
-        price = self._price(prompt)
-        if price is None or self._spared is None:
+    def _spare(self, prompt: Prompt, warm: int, cold: int) -> None:
+        """Counts `warm` cached tokens as saved, and `cold` ones that had to be cached anew as spent."""
+        if (price := self._price(prompt)) is None or self._spared is None:
             self._spared = None
         else:
-            self._spared += price.of(usage) if sign > 0 else -price.of(usage)
+            units = (warm * price.cached.units - cold * price.cache_write.units) // 10**6
+            self._spared += Money.of(units, price.input.currency)
 
-    def _mask(self, step: str, model: Model, *, anyway: bool) -> Prompt:
-        gate, prompt = self._gate, self._conversation.prompt(model)
+    def _mask(self, step: str, prompt: Prompt, *, anyway: bool) -> Prompt:
+        gate, model = self._gate, prompt.opening.model
         if not self._masks.may_be_due(anyway=anyway):
             return prompt
         bound, head = prompt.input_bound, prompt.opening.mark.input_bound
@@ -202,8 +205,7 @@ class Policy:
         added = sum(len(stub.encode()) for stub in batch.stubs.values()) * 2
         prompt.input_bound = min(prompt.input_bound, bound + added + prompt.opening.mark.input_bound - head)
         chilled = max(self._masks.chilled, 0) * prompt.tokens // prompt.size
-        self._spare(prompt, Usage(chilled, cache_write_tokens=chilled), -1)
-        self._spare(prompt, Usage(chilled, cached_tokens=chilled), 1)
+        self._spare(prompt, chilled, chilled)
         return prompt
 
     async def _summarise_last_read(self, step: str) -> None:

@@ -39,6 +39,7 @@ class Conversation:
         """Reads everything from the entries again, after one that changes where the conversation begins."""
         batches = sorted((batch for record in self._records for batch in record.masked), key=lambda batch: batch.at)
         self._stubs = {handle: stub for batch in batches for handle, stub in batch.stubs.items()}
+        self._masked_before = {f"{handle.rpartition('.')[0]}.0" for handle in self._stubs}
         self._compacted = max(
             filter(None, (record.compacted for record in reversed(self._records))), key=lambda c: c.at, default=None
         )
@@ -118,7 +119,7 @@ class Conversation:
             self.fixed += len(state.encode())
         self.blocks.append(block)
         self.has_handles |= block.has_handle
-        if self._stubs:
+        if block.handle(0) in self._masked_before:
             self._mask(len(self.blocks) - 1)
 
     def _mask(self, index: int) -> bool:

@@ -98,17 +98,20 @@ class Masks:
     def _stub(self, block: Block, reply: Reply) -> int:
         """Writes the block's stubs, and returns the bytes that they save."""
         names, stubs, saved = self._names, self._stubs, 0
-        plan = plan_in(reply.text)
-        names.new(plan)
-        texts = {block.handle(0): (reply.text, self._shorter(reply.text, block.handle(0)) + f"\n{plan}" * bool(plan))}
+        texts: dict[str, tuple[str, str]] = {}
+        if reply.text:
+            names.new(plan := plan_in(reply.text))
+            texts[block.handle(0)] = reply.text, self._shorter(reply.text, block.handle(0)) + f"\n{plan}" * bool(plan)
         for position, result in enumerate(block.messages[1 : len(reply.calls) + 1], 1):
             handle, arguments = block.handle(position), reply.calls[position - 1].arguments
-            texts[f"{handle}a"] = arguments, to_text(self._shorter(msgspec.json.decode(arguments), f"{handle}a"))
-            if size(result) < _SMALLEST:
+            values = self._shorter(msgspec.json.decode(arguments), f"{handle}a")
+            if len(arguments) * 4 >= _SMALLEST:
+                texts[f"{handle}a"] = arguments, to_text(values)
+            if (before := size(result)) < _SMALLEST:
                 names.new(result.text)
             else:
                 stubs[handle] = "Error: " * result.text.startswith("Error: ") + names.stub(handle, result.text)
-                saved += size(result) - size(User(stubs[handle]))
+                saved += before - size(User(stubs[handle]))
         for handle, (text, stub) in texts.items():
             if (gain := len(text.encode()) - len(stub.encode())) > _SMALLEST // 4:
                 stubs[handle], saved = stub, saved + gain

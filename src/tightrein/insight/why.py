@@ -16,7 +16,7 @@ _ADVICE = {
     "overflow": "Set Model(window=) to the real size, or lower Context(limit=).",
     "timeout": "Raise it, or make the call faster.",
     "empty result": "Check the arguments and the tool's data. If nothing is wrong, have it return words that say so.",
-    "provider": "Mend what the message names, and resume a run that failed. Model(retries=) and Fallback ride out an outage.",
+    "provider": "Mend what the message names. Model(retries=) and Fallback ride out an outage.",
     "guard": "Review input_guards= and output_guards=, or the code that raised Block.",
     "refused answer": "Say in the instructions what output= and validate= ask for, or use a stronger model.",
     "cut reply": "Raise it, or ask for a shorter answer.",

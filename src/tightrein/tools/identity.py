@@ -56,6 +56,10 @@ def _refuse_not_finite(value: Any, path: tuple[object, ...]) -> None:
 
 
 def _canonical(value: Any) -> str:
+    if type(value) is str:
+        return repr(value)
+    if type(value) is int and 0 < value < 10**18:  # as below, without the cost of a Decimal
+        return f"{str(value).rstrip('0')}e{len(str(value)) - 1}"
     if isinstance(value, enum.Enum):
         return _canonical(value.value)
     if value is None or isinstance(value, str | bool | bytes):
