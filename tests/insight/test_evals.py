@@ -359,6 +359,16 @@ def test_a_recorded_run_becomes_a_case_that_passes_with_no_tool_run(command, kin
         command("case", "t1", "--scope", "ann", "--to", "cases.yaml", "--name", "one")
 
 
+def test_a_run_that_read_a_cut_result_becomes_a_case_that_passes(command):
+    def script(request):
+        lines = [call("log"), call("read_result", handle="1.1", find="end"), "Done."]
+        return lines[sum(message["role"] == "tool" for message in request["messages"])]
+
+    target = agent(script, tools=[tool(lambda: "x " * 20_000 + "end", name="log", effect="read")])
+    assert [each.status for each in target.run("Read it.", id="t").calls] == ["ok", "ok"]
+    assert len(check(target, written(command("case", "t").stdout)).cases) == 1
+
+
 def test_a_recorded_case_has_the_earlier_turns_and_catches_a_change(command):
     agent().run("hello", session="s"), agent().run("lost", session="s", id="t2")
     cases = written(command("case", "t2").stdout)

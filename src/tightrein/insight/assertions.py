@@ -12,6 +12,7 @@ import msgspec
 import pydantic
 
 from ..agent.agent import Agent
+from ..agent.reader import read_result
 from ..gate.record import CallState, total
 from ..gate.run import Run, ToolStep
 from ..jsontext import to_text
@@ -48,7 +49,8 @@ def made_by(run: Run[Any], prefix: str = "", above: str = "") -> Iterator[Made]:
         inside = [*(made_by(Run(run._store, *child)) if child else ()), *made_by(run, f"{key}/", name)]
         # An agent that is a tool, and a tool that is a node, are each one call, though the journal has two steps.
         wraps = state.call and state.call.effect == "node" and inside and inside[0].call.tool == call.tool
-        if not wraps and not (child and call.tool == above):
+        # Reading a cut result is the runtime's affair, and comes and goes with the context policy.
+        if not wraps and not (child and call.tool == above) and call.tool != read_result.name:
             yield Made(call, state, inside)
         yield from inside
 

@@ -14,7 +14,7 @@ from ..jsontext import to_text
 from .assertions import answer_in, is_valid, made_by
 
 _DECISIONS = {"approved": "approve", "rejected": "reject"}
-_OWN = ("read_result", "check_answer")  # they look at the new run, so an old result would be wrong
+_OWN = ("check_answer",)  # it looks at the new run, so an old result would be wrong
 
 
 def case_from(run: Run[Any], name: str | None = None) -> str:
