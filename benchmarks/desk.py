@@ -7,10 +7,10 @@ left waiting. The messages and their labels are model-labelled, and were written
 # ruff: noqa: E501
 
 import contextlib
-import sqlite3
 import tempfile
 from collections import Counter
-from pathlib import Path
+
+from parcel import remedies_made
 
 from tightrein import Model
 from tightrein.apps.support import desk
@@ -55,11 +55,7 @@ def handle(message):
         for pending in granted:
             pending.approve(by="benchmark")
         run = desk.resume(run.id)
-    remedies = {}
-    if Path(".tightrein/shop.db").exists():
-        with contextlib.closing(sqlite3.connect(".tightrein/shop.db")) as db:
-            remedies = dict(db.execute("SELECT order_id, kind FROM remedies"))
-    return run, remedies
+    return run, remedies_made()
 
 
 def main():

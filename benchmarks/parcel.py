@@ -50,11 +50,14 @@ def handle(message):
         for pending in run.pending:
             pending.approve(by="benchmark")
         run = parcel.resume(run.id)
-    remedies = {}
-    if Path(".tightrein/shop.db").exists():
-        with contextlib.closing(sqlite3.connect(".tightrein/shop.db")) as db:
-            remedies = dict(db.execute("SELECT order_id, kind FROM remedies"))
-    return run, remedies
+    return run, remedies_made()
+
+
+def remedies_made():
+    if not Path(".tightrein/shop.db").exists():
+        return {}
+    with contextlib.closing(sqlite3.connect(".tightrein/shop.db")) as db:
+        return dict(db.execute("SELECT order_id, kind FROM remedies"))
 
 
 def main():

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 from ..events import Event, Finished, Reasoning, Replied, Text, ToolCalled, ToolReturned, Waiting, Withdrawn
 from ..gate.gate import Gate
 from ..gate.run import Run
-from ..journal.entries import Entry, ModelResult, Told, ToolResult
+from ..journal.entries import Entry, ModelResult, Told, ToolResult, is_aside
 from .blocking import Background
 
 Emit: TypeAlias = Callable[[Event], object]
@@ -50,7 +50,7 @@ class Feed:
                     self._emit(ToolCalled(call.key, call.tool, call.arguments))
         elif gate.parent:
             pass  # a child's text is not streamed, so there is none to withdraw
-        elif isinstance(entry, ModelResult) and entry.step.removesuffix("w").isdigit():
+        elif isinstance(entry, ModelResult) and not is_aside(entry.step):
             self._withdraw(entry.error)
         elif isinstance(entry, Told):
             self._withdraw(entry.note)

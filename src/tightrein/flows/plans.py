@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 from ..agent.history import excerpt
 from ..errors import ConfigError
 from ..gate.run import Run
+from ..gate.states import CHANGES
 from ..jsontext import to_text
 from .retry import calls_within, was_rejected
 
@@ -85,7 +86,7 @@ def outcome_of(task: str, run: Run[Any]) -> Outcome:
             rejected[call.tool] = shown
         elif result.outcome == "ok":
             rejected.pop(call.tool, None)  # the worker did what the person asked for instead
-        if call.effect in ("write", "plain", "idempotent") and result.outcome in ("ok", "failed"):
+        if call.effect in CHANGES and result.outcome in ("ok", "failed"):
             writes.append(f"{'Already ran' if result.outcome == 'ok' else 'May have run'}: {shown}")
     if rejected:
         return Outcome(task, "rejected", " ".join(rejected.values()), (*writes,))

@@ -27,6 +27,7 @@ from ..journal.entries import (
     ToolIntent,
     ToolResult,
     Waited,
+    is_aside,
 )
 from ..journal.store import Row, Store, Tree
 from ..messages import Image
@@ -247,7 +248,7 @@ class Record:
         self._charge(requests[-1].intent, -1)
         self._charge(result, 1)
         if result.reply:
-            self.answered += bool(result.usage.requests) and result.step.removesuffix("w").isdigit()
+            self.answered += bool(result.usage.requests) and not is_aside(result.step)
             self._turn = result.step if result.step.isdigit() else self._turn
 
     def _close(self, result: ToolResult) -> None:

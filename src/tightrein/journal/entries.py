@@ -262,6 +262,11 @@ _ENCODER = msgspec.json.Encoder(enc_hook=str)
 _DECODER: msgspec.json.Decoder[Entry] = msgspec.json.Decoder(Entry, dec_hook=lambda _, text: Money(text))
 
 
+def is_aside(step: str) -> bool:
+    """Whether a model call keeps house, and so is neither a turn nor a wrap-up."""
+    return not step.removesuffix("w").isdigit()
+
+
 def encode(entry: Entry) -> str:
     return _ENCODER.encode(entry).decode()
 
