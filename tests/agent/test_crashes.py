@@ -16,7 +16,7 @@ import pytest
 from loopback import calls, says
 
 from tightrein import Agent, Budget, Call, SessionBusy, tool
-from tightrein.journal.sqlite import Database
+from tightrein.journal.sqlite import Sqlite
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 
@@ -93,14 +93,14 @@ def turn(request):
 
 def around_commits(point):
     """Calls `point` before each transaction is committed, and after."""
-    write = Database.write
+    write = Sqlite.write
 
     def watched(self, work, **options):
         result = write(self, lambda db: (work(db), point())[0], **options)
         point()
         return result
 
-    Database.write = watched
+    Sqlite.write = watched
 
 
 @pytest.mark.parametrize("session", [None, "chat"])
@@ -200,8 +200,8 @@ def test_row_22_a_step_that_shows_as_complete_is_never_run_again(serve, fork, mo
         return Agent(server.model(), tools=[ship], journal=f"{trial}.db")
 
     def doomed(trial):
-        write = Database.write
-        Database.write = lambda *given, **options: (time.sleep(0.2 * bool(noted(trial))), write(*given, **options))[1]
+        write = Sqlite.write
+        Sqlite.write = lambda *given, **options: (time.sleep(0.2 * bool(noted(trial))), write(*given, **options))[1]
         agent(trial).run("Go.", id=trial)
         time.sleep(30)
 

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 from tightrein import Agent, Call, StepRefused, ToolError, ask, step, tool, workflow
-from tightrein.journal.sqlite import Database
+from tightrein.journal.sqlite import Sqlite
 from tightrein.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
@@ -160,7 +160,7 @@ class Machine:
 
     def die_at(self, moment):
         """Counts the moments before and after each commit and each effect."""
-        moments, write = itertools.count(), Database.write
+        moments, write = itertools.count(), Sqlite.write
         self.point = lambda: next(moments) == moment and die()
 
         def watched(database, work, **options):
@@ -168,7 +168,7 @@ class Machine:
             self.point()
             return result
 
-        Database.write = watched
+        Sqlite.write = watched
 
 
 def calls_of(run):

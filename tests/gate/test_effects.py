@@ -9,7 +9,7 @@ import pytest
 from loopback import calls, says
 
 from tightrein import Agent, AlreadyDecided, Call, ConfigError, ToolError, hand_off, tool
-from tightrein.journal.sqlite import Database
+from tightrein.journal.sqlite import Sqlite
 
 EFFECTS = ["read", "idempotent", "write", "plain"]
 
@@ -289,7 +289,7 @@ def test_hand_off_ends_the_run_with_its_reason(serve):
 @pytest.mark.parametrize("effect", EFFECTS[1:])
 def test_an_intent_is_synced_to_disk_before_its_call(serve, monkeypatch, effect):
     """A power cut cannot be staged, so this watches SQLite's setting in the commit that adds the intent."""
-    write, commits = Database.write, []
+    write, commits = Sqlite.write, []
     probe = "SELECT *, (SELECT count(*) FROM entries WHERE body LIKE '%tool_intent%') FROM pragma_synchronous"
 
     def watched(self, work, **options):
@@ -297,7 +297,7 @@ def test_an_intent_is_synced_to_disk_before_its_call(serve, monkeypatch, effect)
         commits.append(seen)
         return result
 
-    monkeypatch.setattr(Database, "write", watched)
+    monkeypatch.setattr(Sqlite, "write", watched)
     server = serve([calls("act"), "Done."])
     act = declare(lambda: [level for level, intents in commits if intents], effect, name="act")
     Agent(server.model(), tools=[act]).run("Go.")

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from ..errors import ConfigError, ContextOverflow
 from ..gate.gate import Gate
-from ..gate.model_calls import fit
+from ..gate.model_attempt import fit
 from ..journal.entries import Compacted, Masked, Saved, Told
 from ..messages import Result
 from ..models.model import Model

@@ -11,9 +11,9 @@ from typing import Any
 from ..errors import ConfigError, RunFailed
 from ..gate.gate import Gate, Halt
 from ..journal import facts
+from ..journal.database import Connection
 from ..journal.entries import Ended, Recalled
 from ..journal.facts import Fact
-from ..journal.sqlite import Connection
 from ..jsontext import read, to_text
 from ..knowledge.memory import Memory, checked, masked, on_topic, relevant
 from ..models.model import Model

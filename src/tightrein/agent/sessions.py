@@ -13,8 +13,8 @@ from ..gate.claims import POLL_SECONDS
 from ..gate.gate import Gate
 from ..gate.record import Record
 from ..gate.run import Run, load_run
+from ..journal.database import Connection
 from ..journal.entries import Started
-from ..journal.sqlite import Connection
 from ..journal.store import Row
 from .history import handle_prefix
 

@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable
 
 from ..errors import OutOfCredit, ProviderError
 from ..gate.gate import Gate
-from ..gate.model_calls import call_model, fit
+from ..gate.model_attempt import fit
+from ..gate.model_calls import call_model
 from ..gate.record import Request
 from ..gate.retries import backoff
 from ..journal.entries import Saved

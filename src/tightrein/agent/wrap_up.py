@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..errors import ProviderError
 from ..gate.budget import WRAP_UP_INPUT, WRAP_UP_OUTPUT
 from ..gate.gate import Gate, Halt
-from ..gate.model_calls import fit
+from ..gate.model_attempt import fit
 from ..models.model import Model
 from ..models.prompt import Opening, Prompt
 from .asides import prepare

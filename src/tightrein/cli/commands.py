@@ -25,7 +25,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import debugging, evals, hints, live, memory, render, replay, reports, schema, targets, tune
+from . import debugging, evals, hints, live, memory, render, replay, reports, schema, serve, targets, tune
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -230,6 +230,8 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
     render.err.print(render.summary(found))
 
 
+app.command()(serve.serve)
+app.command()(serve.worker)
 app.command()(debugging.why)
 app.command()(debugging.note)
 app.command()(debugging.notes)

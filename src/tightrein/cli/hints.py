@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..gate.run import Run, read_run
-from ..journal.sqlite import Connection
+from ..journal.database import Connection
 from ..journal.store import Row, Store, open_store
 from . import render
 
@@ -50,4 +50,4 @@ def root_of(run: Run[Any]) -> Run[Any]:
 
 
 def _parent(store: Store, row: Row, db: Connection) -> list[Row]:
-    return store._rows(db, "WHERE key = ?", row.parent)
+    return store.rows(db, "WHERE key = ?", row.parent)

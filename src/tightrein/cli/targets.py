@@ -19,10 +19,7 @@ _YAML = (".yaml", ".yml")
 
 def load(target: str) -> tuple[Runnable[Any, Any], str]:
     """What it names, and a spelling of the target that finds it again from another folder."""
-    source, colon, name = target.rpartition(":")
-    if not colon or not (name.isidentifier() or source.lower().endswith(_YAML)):
-        source, name = target, ""
-    typed, source = source, os.path.abspath(source) if source.lower().endswith((".py", *_YAML)) else source
+    typed, source, name = _parts(target)
     found = {key: value for key, value in _contents(source).items() if isinstance(value, Runnable)}
     if not name and found and ("app" in found or len(set(map(id, found.values()))) == 1):
         name = "app" if "app" in found else next(iter(found))
@@ -31,6 +28,38 @@ def load(target: str) -> tuple[Runnable[Any, Any], str]:
         problem = "names no agent, workflow or graph" if name or not found else "holds several, and none is named app"
         raise ConfigError(f"{target!r} {problem}. " + (f"Try {choices}." if choices else f"{source} has none."))
     return found[name], f"{source}:{name}"
+
+
+def load_all(target: str) -> tuple[dict[str, tuple[Runnable[Any, Any], str]], list[object]]:
+    """By name, each agent and workflow that a service of it has, with its spelling; and all else that it declares.
+
+    An agent that was given no name is served only if it is alone, or is the target's `app`.
+    """
+    _, source, name = _parts(target)
+    contents = _contents(source)
+    listed = contents.get("__all__")
+    keys = [name] if name else listed if isinstance(listed, list | tuple) else [*contents]
+    found = {key: value for key in keys if key[:1] != "_" and isinstance(value := contents.get(key), Runnable)}
+    alone, served = len(set(map(id, found.values()))) == 1, dict[str, tuple[Runnable[Any, Any], str]]()
+    for key, runnable in found.items():
+        if runnable.name == "agent" and not alone and key != "app":
+            continue
+        if served.setdefault(runnable.name, (runnable, f"{source}:{key}"))[0] is not runnable:
+            raise ConfigError(
+                f"{target!r} has two agents or workflows named {runnable.name!r}. Give each its own name=."
+            )
+    if not served:
+        raise ConfigError(f"{target!r} has no named agent, workflow or graph to serve. Write Agent(..., name=...).")
+    values = (value if isinstance(value, list | tuple) else [value] for value in contents.values())
+    return served, [*{id(each): each for group in values for each in group}.values()]
+
+
+def _parts(target: str) -> tuple[str, str, str]:
+    """The source as it was typed, as it is found from any folder, and the name after it."""
+    source, colon, name = target.rpartition(":")
+    if not colon or not (name.isidentifier() or source.lower().endswith(_YAML)):
+        source, name = target, ""
+    return source, os.path.abspath(source) if source.lower().endswith((".py", *_YAML)) else source, name
 
 
 def _contents(source: str) -> Mapping[str, object]:

@@ -13,8 +13,8 @@ from datetime import timedelta
 
 from ..errors import ConfigError
 from ..journal.cache import Found, Maker, Slot
+from ..journal.database import Connection
 from ..journal.entries import Entry, encode
-from ..journal.sqlite import Connection
 from .claims import POLL_SECONDS
 from .gate import Gate
 from .record import Record, fold

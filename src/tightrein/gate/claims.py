@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from ..errors import ConfigError, RunConflict, RunNotFound
-from ..journal.entries import Allowance, Started
+from ..journal.database import Connection
+from ..journal.entries import Allowance, Picture, Started
 from ..journal.leases import Lease
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from . import pictures
@@ -39,6 +39,7 @@ class Claim:
     target: str = ""
     images: tuple[Image, ...] = ()
     parent: tuple[Gate, str] | None = None  # and the step in it
+    unasked: bool = False  # a worker's, which waits for no other owner and takes up no run that has ended
 
     def __post_init__(self) -> None:
         for name, value in (("id", self.id), ("scope", self.scope or None), ("session", self.session)):
@@ -52,14 +53,18 @@ class Claim:
             raise ConfigError(f'budget={self.budget!r} must be a Budget, such as Budget(cost="$0.50").')
 
 
+def first_entry(claim: Claim, images: tuple[Picture, ...], target: str) -> Started:
+    budget = Allowance(**vars(claim.budget)) if claim.budget else None
+    step, has_deps = claim.parent[1] if claim.parent else "", claim.deps is not None
+    return Started(claim.input or "", secrets.token_hex(8), has_deps, target, budget, images, step)
+
+
 async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
     """Returns the run's gate and its row as it was before, or the run itself if there is nothing left to do."""
-    parent, step = claim.parent or (None, "")
+    parent = claim.parent[0] if claim.parent else None
     if claim.input is not None:
-        budget = Allowance(**vars(claim.budget)) if claim.budget else None
         images = pictures.name(claim.images)
-        has_deps = claim.deps is not None
-        started = Started(claim.input, secrets.token_hex(8), has_deps, claim.target, budget, (*images,), step)
+        started = first_entry(claim, (*images,), claim.target)
         if stand_in := standing.get():
             started = stand_in.started(claim.id, started)
 
@@ -90,7 +95,9 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
                 raise
             return await own(store, claim)  # its session refused it, so its first caller withdrew it
         seen = run._row
-        _refuse_conflict(run, claim)
+        refuse_conflict(run, claim)
+        if claim.unasked and (store.is_live(seen) or run.status not in ("queued", "running", "waiting")):
+            return run
         if store.is_live(seen):
             await _outlast(store, seen)
             waited = True
@@ -99,7 +106,7 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             return run
         if run._record.started.deps and claim.deps is None:
             raise ConfigError(f"Run {run.id!r} was started with deps=, which are not recorded. Pass them again.")
-        if taken := await store.commits.submit(partial(_take, store, seen, parent)):
+        if taken := await store.commits.submit(partial(_take, store, seen, parent, claim.unasked)):
             row, lease, tree = taken
             for watch in () if parent else watchers:
                 watch(store, row, tree)
@@ -123,8 +130,8 @@ def _is_gone(store: Store, parent: Gate | None, db: Connection) -> bool:
     return parent.lease.lost or parent.lease.cancelled
 
 
-def _take(store: Store, seen: Row, parent: Gate | None, db: Connection) -> tuple[Row, Lease, Tree] | None:
-    taken = None if _is_gone(store, parent, db) else store.take(db, seen)
+def _take(store: Store, seen: Row, parent: Gate | None, serve: bool, db: Connection) -> tuple[Row, Lease, Tree] | None:
+    taken = None if _is_gone(store, parent, db) else store.take(db, seen, serve=serve)
     return taken and (*taken, store.tree(db, taken[0]))
 
 
@@ -134,7 +141,7 @@ async def _outlast(store: Store, row: Row) -> None:
         await asyncio.sleep(POLL_SECONDS)
 
 
-def _refuse_conflict(run: Run[Any], claim: Claim) -> None:
+def refuse_conflict(run: Run[Any], claim: Claim) -> None:
     if run._record.imported:
         raise RunConflict(f"Run {run.id!r} was imported, so it can be read and replayed, but not run. Use a new id.")
     if run._row.parent != (claim.parent and claim.parent[0].row.key):

@@ -11,6 +11,7 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from ..journal.database import Connection
 from ..journal.entries import (
     Decided,
     Ended,
@@ -24,7 +25,6 @@ from ..journal.entries import (
     encode,
 )
 from ..journal.leases import Lease
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from .attempt import Attempt, Finish
 from .budget import Budget, Limits

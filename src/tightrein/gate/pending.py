@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 
 from ..errors import AlreadyDecided, ConfigError
+from ..journal.database import Connection
 from ..journal.entries import Asked, Decided, Verdict
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from ..jsontext import read, to_text
 
@@ -37,6 +37,7 @@ class Pending:
         self.tool = asked.call.tool
         self.arguments: dict[str, Any] = asked.call.arguments
         self.note = asked.note
+        self.since = datetime.fromtimestamp(asked.at, UTC)
 
     def approve(self, *, by: str | None = None) -> None:
         """Lets the call run, with exactly these arguments."""

@@ -9,8 +9,8 @@ import msgspec
 from typing_extensions import TypeVar
 
 from ..errors import NoOutput, RunNotFound
+from ..journal.database import Connection
 from ..journal.entries import Status
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store, Tree
 from ..jsontext import to_text
 from ..messages import Reply, ToolCall

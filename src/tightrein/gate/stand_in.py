@@ -11,7 +11,7 @@ from .places import current
 if TYPE_CHECKING:
     from .effects import ToolEffect
     from .gate import Gate
-    from .model_calls import ModelCall
+    from .model_attempt import ModelCall
     from .record import Request
 
 

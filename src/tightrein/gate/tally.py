@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import msgspec
 
+from ..journal.database import Connection
 from ..journal.entries import RULE, Ended
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from .record import CHANGES, Record
 

@@ -8,7 +8,7 @@ from typing import IO, Any
 from ..gate.record import CHANGES, fold
 from ..gate.run import Run
 from ..gate.tally import tallies
-from ..journal.sqlite import Connection
+from ..journal.database import Connection
 from ..journal.store import Store
 from ..jsontext import to_text
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..errors import ConfigError
 from ..gate.tally import tallies
-from ..journal.sqlite import Connection
+from ..journal.database import Connection
 from ..journal.store import Store
 from ..models.model import Model
 from ..money import Money, Price, Usage

@@ -15,8 +15,8 @@ from ..gate.effects import ToolEffect
 from ..gate.gate import Gate
 from ..gate.record import total
 from ..gate.run import Run
+from ..journal.database import Connection
 from ..journal.entries import ToolResult
-from ..journal.sqlite import Connection
 from ..jsontext import to_text
 from ..models.model import Model
 from ..money import Money

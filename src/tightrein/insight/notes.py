@@ -4,8 +4,8 @@ import secrets
 import unicodedata
 
 from ..errors import ConfigError
+from ..journal.database import Connection
 from ..journal.entries import Noted
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 
 

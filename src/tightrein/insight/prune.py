@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from ..journal.sqlite import Connection
+from ..journal.database import Connection
 from ..journal.store import Row, Store
 
 _HOLD_SECONDS = 0.05  # of work in one transaction
@@ -67,14 +67,14 @@ def _in_turns(store: Store, jobs: Iterator[Callable[[Connection], object]]) -> N
 def _bound_to(store: Store, db: Connection, key: int) -> list[Row]:
     """The runs that stay or go with this one: its family, the turns of their sessions, and so on."""
     found: dict[int, Row] = {}
-    sessions, fresh = set(), store._rows(db, "WHERE key = ?", key)
+    sessions, fresh = set(), store.rows(db, "WHERE key = ?", key)
     while fresh:
         if (row := fresh.pop()).key not in found:
             found[row.key] = row
-            fresh += store._rows(db, "WHERE parent = ? OR key = ?", row.key, row.parent)
+            fresh += store.rows(db, "WHERE parent = ? OR key = ?", row.key, row.parent)
             if row.session is not None and row.session not in sessions:
                 sessions.add(row.session)
-                fresh += store._rows(db, "WHERE scope = ? AND session = ?", row.scope, row.session)
+                fresh += store.rows(db, "WHERE scope = ? AND session = ?", row.scope, row.session)
     return sorted(found.values())
 
 

@@ -17,8 +17,8 @@ from ..gate.claims import Claim
 from ..gate.effects import ToolEffect
 from ..gate.gate import Gate
 from ..gate.run import Run, load_run
+from ..journal.database import Connection
 from ..journal.entries import Asked, Decided, Ended, Opened, Started, ToolResult
-from ..journal.sqlite import Connection
 from ..journal.store import Location, Row, Store, open_store
 from ..jsontext import to_text
 from ..money import Money

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any
 
 from ..gate.tally import Spend, Use, tallies
-from ..journal.sqlite import Connection
+from ..journal.database import Connection
 from ..journal.store import Store
 from ..money import Money
 

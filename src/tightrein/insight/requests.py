@@ -22,8 +22,8 @@ from ..agent.sessions import in_view
 from ..errors import ConfigError, JournalError
 from ..gate.record import Record, Request
 from ..gate.run import Run
+from ..journal.database import Connection
 from ..journal.entries import RULE, Ended, Entry, ModelIntent, Opened
-from ..journal.sqlite import Connection
 from ..journal.store import Row
 from ..messages import Image, Message, User
 from ..models.model import Model

@@ -13,7 +13,7 @@ from ..errors import ProviderError
 from ..gate.effects import ToolEffect
 from ..gate.frames import Parked, Starved, current
 from ..gate.gate import Gate, Halt
-from ..gate.model_calls import ModelCall, fit
+from ..gate.model_attempt import ModelCall, fit
 from ..gate.record import Request
 from ..gate.run import Run
 from ..gate.stand_in import StandIn, Then

@@ -14,8 +14,8 @@ from typing import Any, Self
 from ..errors import ConfigError
 from ..gate.claims import watchers
 from ..gate.stand_in import standing
+from ..journal.database import Connection
 from ..journal.entries import Ended, Entry, Imported, Noted, Opened
-from ..journal.sqlite import Connection
 from ..journal.store import _BELOW, Row, Store, Tree
 from ..masking import describe
 from .spans import Span, Trace, line

@@ -16,8 +16,8 @@ from ..gate.children import child_identity
 from ..gate.claims import Claim
 from ..gate.record import fold
 from ..gate.run import Run
+from ..journal.database import Connection
 from ..journal.entries import Entry, Imported, Noted, Opened, Status
-from ..journal.sqlite import Connection
 from ..journal.store import Row, Store
 from ..jsontext import to_text
 from ..models.opening import Terms
@@ -169,8 +169,7 @@ def restore(store: Store, bundle: Bundle, scope: str | None = None) -> Run[Any]:
     except (TightreinError, ValueError, LookupError, TypeError, OverflowError, msgspec.DecodeError) as error:
         raise ConfigError(f"The file does not hold a whole run, so nothing was imported: {error}") from None
     finally:
-        if trial.database._connection:
-            trial.database._connection.close()
+        trial.database.retire()
     return store.database.write(lambda db: _insert(store, db, bundle, scope))
 
 

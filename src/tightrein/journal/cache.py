@@ -4,8 +4,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .database import Connection
 from .leases import Lease, Leases
-from .sqlite import Connection
 
 _ROW_BYTES = 200  # a row's key, times and indexes, so that tiny values are bounded too
 

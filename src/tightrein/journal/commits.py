@@ -9,8 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import JournalError
+from .database import Connection, Database
 from .leases import Lease, Leases
-from .sqlite import Connection, Database
 
 T = TypeVar("T")
 
@@ -24,8 +24,9 @@ _COMMITS_HERE = 128  # in a row; only the thread's commits checkpoint the log
 def _append_sql(count: int) -> str:
     """Appends only for a run's present owner, and an intent only while the run is not cancelled."""
     return f"""
+        INSERT INTO entries (run, body)
         WITH new (run, epoch, intent, body) AS (VALUES {", ".join(["(?, ?, ?, ?)"] * count)})
-        INSERT INTO entries (run, body) SELECT new.run, new.body FROM new CROSS JOIN runs
+        SELECT new.run, new.body FROM new CROSS JOIN runs
         WHERE runs.key = new.run AND runs.epoch = new.epoch AND NOT (new.intent AND runs.status = 'cancelled')"""
 
 
@@ -140,12 +141,12 @@ class Commits:
 
     def _write(self, batch: _Batch, db: Connection) -> list[Any]:
         rows = [row for row in batch.rows if not row[0].failure]
-        before = db.total_changes
+        added = 0
         for start in range(0, len(rows), _ROWS_A_STATEMENT):
             part = rows[start : start + _ROWS_A_STATEMENT]
             values = [value for lease, intent, body in part for value in (lease.key, lease.epoch, intent, body)]
-            db.execute(_append_sql(len(part)), values)
-        if db.total_changes - before != len(rows):
+            added += db.execute(_append_sql(len(part)), values).rowcount
+        if added != len(rows):
             self._leases.notice(db, [row[0] for row in rows])
         return [work and work(db) for work, _ in batch.jobs]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from .sqlite import Connection
+from .database import Connection
 
 Kind: TypeAlias = Literal["preference", "conclusion"]
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import JournalError
-from .sqlite import Connection, Database
+from .database import Connection, Database
 
 LEASE_SECONDS = 8.0
 _RENEW_SECONDS = 2.0

@@ -1,6 +1,7 @@
 """The SQLite file: creating it, refusing one that cannot be trusted, and its transactions."""
 
 import atexit
+import contextlib
 import logging
 import os
 import sqlite3
@@ -9,51 +10,19 @@ import time
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias, TypeVar
+from typing import TypeVar
 
 from ..errors import JournalError
+from .database import Connection
+from .schema import FORMAT, TABLES
 
 T = TypeVar("T")
-Connection: TypeAlias = sqlite3.Connection
 
-FORMAT = 1
 MEMORY = ":memory:"
 _APPLICATION = 0x5452_4E31
 _BUSY_SECONDS = 30
 _CHECKPOINT_PAGES = 1000  # SQLite's default
 _CHECKED_BYTES = 32 << 20  # a larger file would slow every start; its pages are checked as they are read
-_SCHEMA = (
-    """CREATE TABLE runs (
-        key INTEGER PRIMARY KEY AUTOINCREMENT,
-        scope TEXT NOT NULL, id TEXT NOT NULL, agent TEXT NOT NULL, session TEXT, turn INTEGER,
-        status TEXT NOT NULL, created REAL NOT NULL,
-        owner TEXT, epoch INTEGER NOT NULL, expires REAL NOT NULL, parent INTEGER,
-        UNIQUE (scope, id))""",
-    "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
-    "CREATE INDEX runs_by_session ON runs (scope, session, turn) WHERE session IS NOT NULL",
-    "CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER NOT NULL, once TEXT, body TEXT NOT NULL)",
-    "CREATE INDEX entries_by_run ON entries (run)",
-    "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",
-    "CREATE TABLE openings (digest TEXT PRIMARY KEY, body TEXT NOT NULL)",
-    "CREATE TABLE tallies (run INTEGER PRIMARY KEY, upto BIGINT NOT NULL, body TEXT NOT NULL)",
-    "CREATE TABLE pruned (scope TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (scope, id))",
-    "CREATE TABLE images (digest TEXT PRIMARY KEY, data BLOB NOT NULL)",
-    """CREATE TABLE facts (
-        scope TEXT NOT NULL, topic TEXT NOT NULL, kind TEXT NOT NULL, text TEXT NOT NULL, at REAL NOT NULL, run TEXT,
-        PRIMARY KEY (scope, topic))""",
-    """CREATE TABLE cache (
-        scope TEXT NOT NULL, key TEXT NOT NULL, made REAL NOT NULL, expires REAL NOT NULL, used REAL NOT NULL,
-        size INTEGER NOT NULL, value TEXT NOT NULL,
-        PRIMARY KEY (scope, key))""",
-    "CREATE INDEX cache_by_expiry ON cache (expires)",
-    """CREATE TABLE cache_makers (
-        scope TEXT NOT NULL, key TEXT NOT NULL, run INTEGER NOT NULL, epoch INTEGER NOT NULL, step TEXT NOT NULL,
-        PRIMARY KEY (scope, key))""",
-    "CREATE TABLE cache_size (at_most BIGINT NOT NULL)",
-    "INSERT INTO cache_size VALUES (0)",
-    f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {FORMAT}",
-)
 _ADVICE = {
     "FULL": "The disk is full. Free some space, then resume.",
     "IOERR": "The disk may be full or failing. Mend that, then resume.",
@@ -64,17 +33,22 @@ _ADVICE = {
 _NOT_WRITABLE = "Make the file and its folder writable, or set TIGHTREIN_DB to a path that is."
 
 log = logging.getLogger("tightrein")
-_databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_forking: "dict[int, list[Database]]" = {}  # by thread, since two may fork at once
+_databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
+_forking: "dict[int, list[Sqlite]]" = {}  # by thread, since two may fork at once
 
 
-class Database:
+class _Connection(sqlite3.Connection):
+    def lock(self, name: str) -> None:
+        """A writer already has the whole file."""
+
+
+class Sqlite:
     """One lazy connection, used by one thread at a time."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self._lock = threading.RLock()
-        self._connection: Connection | None = None
+        self._connection: _Connection | None = None
         self._synced: bool | None = None
         self._waits: bool | None = True
         self._inode = 0
@@ -116,7 +90,7 @@ class Database:
         finally:
             self._lock.release()
 
-    def _set_up(self, db: Connection, synced: bool | None, waits: bool) -> None:
+    def _set_up(self, db: _Connection, synced: bool | None, waits: bool) -> None:
         if synced is not None and synced != self._synced:
             db.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
             self._synced = synced
@@ -139,11 +113,13 @@ class Database:
                 advice = _ADVICE.get(code, _NOT_WRITABLE)
                 raise JournalError(f"The journal {self.path} cannot be used: {error}. {advice}") from error
 
-    def _connect(self) -> Connection:
+    def _connect(self) -> _Connection:
         self._refuse_if_gone()
         if not self.exists():
             _create_file(Path(self.path))
-        db = sqlite3.connect(self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(
+            self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False, factory=_Connection
+        )
         try:
             if self._is_empty(db):
                 self._create_tables(db)
@@ -161,7 +137,7 @@ class Database:
         if self._retired or (self._inode and self.replaced()):
             raise JournalError(f"The journal {self.path} was deleted or replaced while it was in use.")
 
-    def _is_empty(self, db: Connection) -> bool:
+    def _is_empty(self, db: _Connection) -> bool:
         application, version, tables = db.execute(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         ).fetchone()
@@ -174,7 +150,7 @@ class Database:
             )
         return not tables
 
-    def _create_tables(self, db: Connection) -> None:
+    def _create_tables(self, db: _Connection) -> None:
         deadline = time.monotonic() + _BUSY_SECONDS
         while True:
             try:
@@ -189,7 +165,11 @@ class Database:
         with db:
             db.execute("BEGIN IMMEDIATE")
             if self._is_empty(db):
-                for statement in _SCHEMA:
+                for statement in (
+                    *TABLES,
+                    f"PRAGMA application_id = {_APPLICATION}",
+                    f"PRAGMA user_version = {FORMAT}",
+                ):
                     db.execute(statement)
                 log.log(logging.DEBUG if self.path == MEMORY else logging.INFO, "Created the journal %s", self.path)
 
@@ -204,12 +184,12 @@ class Database:
 
     def close(self) -> None:
         with self._lock:
-            if self._connection and self.path != MEMORY:
+            if self._connection and (self._retired or self.path != MEMORY):
                 self._connection.close()
                 self._connection = None
 
 
-def _one(db: Connection, sql: str) -> object:
+def _one(db: _Connection, sql: str) -> object:
     return db.execute(sql).fetchone()[0]
 
 
@@ -217,7 +197,9 @@ def _create_file(path: Path) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     if path.parent.name == ".tightrein":
         (path.parent / ".gitignore").write_text("*\n")
-    path.touch(mode=0o600)
+    # Only a new file is opened: closing a handle on one that SQLite has open would drop its locks.
+    with contextlib.suppress(FileExistsError):
+        path.touch(mode=0o600, exist_ok=False)
 
 
 def _before_fork() -> None:

@@ -3,16 +3,17 @@
 import os
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import NamedTuple, TypeAlias
 
 from ..errors import ConfigError, JournalError, RunNotFound
 from ..messages import Image
 from .commits import Commits
+from .database import Connection, Database
 from .entries import Decided, Ended, Entry, Picture, Started, Status, decode, encode
 from .leases import LEASE_SECONDS, Lease, Leases
-from .sqlite import MEMORY, Connection, Database
+from .sqlite import MEMORY, Sqlite
 
 Location: TypeAlias = str | os.PathLike[str] | None
 
@@ -38,6 +39,9 @@ class Row(NamedTuple):
     epoch: int
     expires: float
     parent: int | None
+    served: int  # 1 once it is the workers' task to see it to its end
+    due: float | None  # when a worker should next look at it
+    webhook: str | None
 
 
 Tree: TypeAlias = list[tuple[Row, list[str]]]
@@ -46,12 +50,16 @@ Tree: TypeAlias = list[tuple[Row, list[str]]]
 class Store:
     def __init__(self, path: str) -> None:
         self.path = path
-        self.database = Database(path)
+        self.database: Database = Sqlite(path)
         self.leases = Leases(self.database)
         self.commits = Commits(self.database, self.leases)
+        self.announce: Callable[[Connection, Row], None] = lambda db, row: None  # a run is due now
+
+    def at(self, db: Connection, key: int) -> Row | None:
+        return next(iter(self.rows(db, "WHERE key = ?", key)), None)
 
     def find(self, db: Connection, scope: str, id: str) -> Row | None:
-        return next(iter(self._rows(db, "WHERE scope = ? AND id = ?", scope, id)), None)
+        return next(iter(self.rows(db, "WHERE scope = ? AND id = ?", scope, id)), None)
 
     def missing(self, scope: str, id: str) -> RunNotFound:
         where = f"in scope {scope!r}" if scope else "without a scope"
@@ -64,16 +72,16 @@ class Store:
         """The newest root runs whose columns have the given values."""
         given = {column: value for column, value in equal.items() if value is not None}
         where = " AND ".join(["parent IS NULL", *(f"{column} = ?" for column in given)])
-        return self._rows(db, f"WHERE {where} ORDER BY key DESC LIMIT ?", *given.values(), limit)
+        return self.rows(db, f"WHERE {where} ORDER BY key DESC LIMIT ?", *given.values(), limit)
 
     def tree(self, db: Connection, row: Row) -> "Tree":
         """The run and all below it, each after its parent."""
-        rows = [row, *self._rows(db, f"WHERE key IN {_BELOW} ORDER BY key", row.key)]
+        rows = [row, *self.rows(db, f"WHERE key IN {_BELOW} ORDER BY key", row.key)]
         return [(each, self.bodies(db, each.key)) for each in rows]
 
     def turns_before(self, db: Connection, row: Row) -> list[Row]:
         place = (row.scope, row.session, row.turn)
-        return self._rows(db, "WHERE scope = ? AND session = ? AND turn < ? ORDER BY turn", *place)
+        return self.rows(db, "WHERE scope = ? AND session = ? AND turn < ? ORDER BY turn", *place)
 
     def starts_before(self, db: Connection, row: Row) -> list[tuple[int, str, bool]]:
         """Each earlier turn's key and first entry, and whether it got as far as a model."""
@@ -84,8 +92,10 @@ class Store:
 
     def turn_ahead(self, db: Connection, row: Row) -> Row | None:
         """The first earlier turn of the session that is unfinished. A cancelled one may still be in a write."""
-        where = "WHERE scope = ? AND session = ? AND turn < ? AND (status = 'waiting' OR owner IS NOT NULL)"
-        rows = self._rows(db, f"{where} ORDER BY turn", row.scope, row.session, row.turn)
+        where = (
+            "WHERE scope = ? AND session = ? AND turn < ? AND (status IN ('waiting', 'queued') OR owner IS NOT NULL)"
+        )
+        rows = self.rows(db, f"{where} ORDER BY turn", row.scope, row.session, row.turn)
         return next((each for each in rows if each.status != "cancelled" or self.is_live(each)), None)
 
     def is_live(self, row: Row) -> bool:
@@ -121,24 +131,56 @@ class Store:
         self, db: Connection, scope: str, id: str, agent: str, session: str | None, started: Started, parent: int | None
     ) -> tuple[Row, Lease | None]:
         """Makes the run and leases it. If the id is taken, returns that run and no lease."""
+        row, made = self._create(db, scope, id, agent, session, started, self._holding(session) | {"parent": parent})
+        return row, self.leases.hold(row.key, row.epoch) if made else None
+
+    def submit(
+        self,
+        db: Connection,
+        scope: str,
+        id: str,
+        agent: str,
+        session: str | None,
+        started: Started,
+        webhook: str | None,
+    ) -> tuple[Row, bool]:
+        """Makes the run for a worker to take. If the id is taken, returns that run and False."""
+        queued = {"status": "queued", "owner": None, "expires": 0, "served": 1, "due": time.time(), "webhook": webhook}
+        row, made = self._create(db, scope, id, agent, session, started, queued)
+        if made:
+            self.announce(db, row)
+        return row, made
+
+    def _create(
+        self,
+        db: Connection,
+        scope: str,
+        id: str,
+        agent: str,
+        session: str | None,
+        started: Started,
+        state: Mapping[str, object],
+    ) -> tuple[Row, bool]:
         if found := self.find(db, scope, id):
-            return found, None
-        values = {"scope": scope, "id": id, "agent": agent, "session": session, "created": started.at, "parent": parent}
+            return found, False
+        values = {"scope": scope, "id": id, "agent": agent, "session": session, "created": started.at, **state}
+        self.lock_session(db, scope, session)
         made = db.execute(
-            f"""INSERT INTO runs (scope, id, agent, session, turn, status, created, owner, epoch, expires, parent)
-            VALUES (:scope, :id, :agent, :session, {_NEXT_TURN}, :status, :created, :owner, 1, :expires, :parent)
-            RETURNING *""",
-            values | self._holding(session),
+            f"""INSERT INTO runs (turn, epoch, {", ".join(values)}) VALUES ({_NEXT_TURN}, 1, :{", :".join(values)})
+            ON CONFLICT DO NOTHING RETURNING *""",
+            values,
         ).fetchall()
+        if not made:  # another process has just made it
+            return self.rows(db, "WHERE scope = ? AND id = ?", scope, id)[0], False
         row = Row(*made[0])
         self._insert(db, row.key, started)
-        return row, self.leases.hold(row.key, row.epoch)
+        return row, True
 
-    def take(self, db: Connection, seen: Row) -> tuple[Row, Lease] | None:
-        """Leases a run, unless it changed since it was seen. A turn that had ended goes to the back of its session."""
-        turn = _NEXT_TURN if seen.status in ("failed", "stopped") else "turn"
+    def take(self, db: Connection, seen: Row, *, serve: bool = False) -> tuple[Row, Lease] | None:
+        """Leases a run, unless it changed since it was seen."""
         taken = db.execute(
-            f"""UPDATE runs SET status = :status, owner = :owner, expires = :expires, epoch = epoch + 1, turn = {turn}
+            f"""UPDATE runs SET status = :status, owner = :owner, expires = :expires, epoch = epoch + 1, due = NULL,
+            turn = {self._turn_again(db, seen)}, served = {1 if serve else "served"}
             WHERE key = :key AND epoch = :epoch AND status = :was AND expires = :expired RETURNING *""",
             seen._asdict() | {"was": seen.status, "expired": seen.expires} | self._holding(seen.session),
         ).fetchall()
@@ -159,10 +201,12 @@ class Store:
         """Ends the owner's work. False if the run was cancelled or taken over first, and so did not end this way."""
         kept = db.execute(
             """UPDATE runs SET owner = NULL, status = CASE status WHEN 'cancelled' THEN status ELSE ? END
-            WHERE key = ? AND epoch = ? RETURNING status""",
+            WHERE key = ? AND epoch = ? RETURNING *""",
             (ended.status, lease.key, lease.epoch),
         ).fetchall()
-        if not kept or kept[0][0] == "cancelled":
+        if row := Row(*kept[0]) if kept else None:
+            self._follow_up(db, row, interrupted=ended.reason == "interrupted")
+        if not row or row.status == "cancelled":
             self.leases.notice(db, [lease])
             return False
         self._insert(db, lease.key, ended)
@@ -172,8 +216,9 @@ class Store:
         """Undoes `create`, or `take` of the row `was`, for a turn that its session refused before it began."""
         where, values = "WHERE key = ? AND epoch = ? AND status = 'queued'", (lease.key, lease.epoch)
         if was:
-            before = (was.owner, was.expires, was.status, was.turn)
-            db.execute(f"UPDATE runs SET owner = ?, expires = ?, status = ?, turn = ? {where}", (*before, *values))
+            before = (was.owner, was.expires, was.status, was.turn, was.due)
+            sql = f"UPDATE runs SET owner = ?, expires = ?, status = ?, turn = ?, due = ? {where}"
+            db.execute(sql, (*before, *values))
         elif db.execute(f"DELETE FROM runs {where}", values).rowcount:
             db.execute("DELETE FROM entries WHERE run = ?", (lease.key,))
 
@@ -182,17 +227,62 @@ class Store:
         row = self.find(db, scope, id)
         if not row or row.status not in ("queued", "running", "waiting", "failed"):
             return
-        for (key,) in db.execute(
-            f"""UPDATE runs SET status = 'cancelled' WHERE (key = ? OR key IN {_BELOW})
-            AND status IN ('queued', 'running', 'waiting', 'failed') RETURNING key""",
+        for columns in db.execute(
+            f"""UPDATE runs SET status = 'cancelled', due = NULL WHERE (key = ? OR key IN {_BELOW})
+            AND status IN ('queued', 'running', 'waiting', 'failed') RETURNING *""",
             (row.key, row.key),
         ).fetchall():
-            self._insert(db, key, Ended("cancelled", "cancelled"))
+            self._insert(db, (each := Row(*columns)).key, Ended("cancelled", "cancelled"))
+            self._follow_up(db, each)
         self.leases.notice(db)
 
     def decide(self, db: Connection, key: int, decided: Decided) -> bool:
-        """Records the first decision on a pending, and no other."""
-        return self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}")
+        """Records the first decision on a pending, and no other. A served run goes back into the queue."""
+        if first := self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}"):
+            row = self.at(db, key)
+            while row and row.parent:
+                row = self.at(db, row.parent)
+            if row and row.served:
+                # One that is at work keeps the mark, and is queued as soon as it parks.
+                queued = "status = CASE status WHEN 'waiting' THEN 'queued' ELSE status END,"
+                self._make_due(db, queued, "key = :key AND status IN ('waiting', 'running', 'queued')", row)
+        return first
+
+    def requeue(self, db: Connection, seen: Row) -> bool:
+        """Hands a waiting, failed or stopped run to the workers, unless it changed since it was seen."""
+        changes = f"status = 'queued', served = 1, turn = {self._turn_again(db, seen)},"
+        return self._make_due(db, changes, "key = :key AND epoch = :epoch AND status = :status", seen)
+
+    def _follow_up(self, db: Connection, row: Row, *, interrupted: bool = False) -> None:
+        """Leaves word for the workers of a run that has just parked or ended."""
+        if row.served and ((row.status == "failed" and interrupted) or (row.status == "waiting" and row.due)):
+            self._make_due(db, "status = 'queued',", "key = :key", row)
+            return
+        if row.webhook or (row.status == "waiting" and not row.parent):  # for its timers, notices and expiries
+            self._make_due(db, "", "key = :key", row)
+        if row.session and row.status != "waiting":
+            self.lock_session(db, row.scope, row.session)
+            behind = """SELECT key FROM runs WHERE scope = :scope AND session = :session AND turn > :turn
+                AND status = 'queued' AND owner IS NULL ORDER BY turn LIMIT 1"""
+            self._make_due(db, "", f"key = ({behind})", row)
+
+    def _make_due(self, db: Connection, changes: str, where: str, row: Row) -> bool:
+        sql = f"UPDATE runs SET {changes} due = :now WHERE {where} RETURNING *"
+        changed = [Row(*each) for each in db.execute(sql, row._asdict() | {"now": time.time()}).fetchall()]
+        for each in changed:
+            self.announce(db, each)
+        return bool(changed)
+
+    def _turn_again(self, db: Connection, seen: Row) -> str:
+        """A turn that had ended goes to the back of its session."""
+        if seen.status not in ("failed", "stopped"):
+            return "turn"
+        self.lock_session(db, seen.scope, seen.session)
+        return _NEXT_TURN
+
+    def lock_session(self, db: Connection, scope: str, session: str | None) -> None:
+        if session is not None:
+            db.lock(f"session {scope} {session}")
 
     def finish_late(self, db: Connection, key: int, decided: Decided) -> None:
         """Records what a write came to after its owner had stopped waiting. A success is kept even after a decision."""
@@ -207,7 +297,7 @@ class Store:
         status = "running" if session is None else "queued"
         return {"status": status, "owner": self.leases.owner, "expires": time.time() + LEASE_SECONDS}
 
-    def _rows(self, db: Connection, clause: str, *values: object) -> list[Row]:
+    def rows(self, db: Connection, clause: str, *values: object) -> list[Row]:
         return [Row(*row) for row in db.execute(f"SELECT * FROM runs {clause}", values).fetchall()]
 
 

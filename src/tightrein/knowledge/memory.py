@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 
 from ..errors import ConfigError
 from ..journal import facts
+from ..journal.database import Connection
 from ..journal.facts import Fact, Kind
-from ..journal.sqlite import Connection
 from ..journal.store import Location, open_store
 from ..jsontext import to_text
 from ..masking import mask

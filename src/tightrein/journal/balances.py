@@ -1,0 +1,3 @@
+"""The side tables of standing budgets."""
+
+TABLES: tuple[str, ...] = ()

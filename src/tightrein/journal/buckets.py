@@ -1,0 +1,3 @@
+"""The side tables of rate limits."""
+
+TABLES: tuple[str, ...] = ()

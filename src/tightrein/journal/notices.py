@@ -1,0 +1,3 @@
+"""The side tables of what was sent to webhooks and channels."""
+
+TABLES: tuple[str, ...] = ()

@@ -1,0 +1,3 @@
+"""The side tables of the service's bearer tokens."""
+
+TABLES: tuple[str, ...] = ()

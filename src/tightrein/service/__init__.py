@@ -1,0 +1,1 @@
+"""The HTTP API, the workers that advance its runs, schedules and the web console."""
