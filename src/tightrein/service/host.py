@@ -17,7 +17,7 @@ from ..journal.database import Connection
 from ..journal.store import Row, Store
 from .settings import Settings
 
-_DEPTH_SECONDS = 0.5  # for which a count of the queue is trusted
+_DEPTH_SECONDS = (0.5, 0.05)  # for which a count of the queue is trusted: while it has room, and once it is full
 
 
 class QueueFull(Exception):
@@ -81,7 +81,7 @@ class Host:
             await self.store.commits.submit(lambda db: queue.adopt(db, run._row.key))
 
     def _is_full(self, db: Connection) -> bool:
-        if time.monotonic() - self._counted > _DEPTH_SECONDS or self._depth == self.settings.max_queue:
+        if time.monotonic() - self._counted > _DEPTH_SECONDS[self._depth >= self.settings.max_queue]:
             self._depth, self._counted = sum(queue.depth(db).values()), time.monotonic()
         self._depth += 1
         return self._depth > self.settings.max_queue

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from ..journal.sqlite import Sqlite
+from . import local_queue
 from .host import Host
 from .schedules import keep_time
 from .worker import Worker
@@ -20,9 +21,11 @@ async def work(host: Host, listener: socket.socket | None = None, stop: asyncio.
     """Advances runs, and answers HTTP on `listener`, until `stop` is set: by default, by SIGTERM or Ctrl-C."""
     worker, stop = Worker(host), stop or _on_signal()
     if isinstance(host.store.database, Sqlite):
-        from .local_queue import deliver
+        deliver = local_queue.deliver
     else:
-        from .fleet import deliver
+        from . import fleet
+
+        deliver = fleet.deliver
     server = _server(host) if listener else None
     serving = [asyncio.create_task(server.serve([listener]))] if server and listener else []
     tasks = [asyncio.create_task(each) for each in (deliver(worker), _then_wait(host), stop.wait())]
