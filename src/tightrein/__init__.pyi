@@ -35,6 +35,7 @@ from .flows.nocode import load_yaml as load_yaml
 from .flows.parallel import each as each
 from .flows.planner import planner as planner
 from .flows.retry import retrying as retrying
+from .flows.schedule import Schedule as Schedule
 from .flows.self_check import self_check as self_check
 from .flows.steps import step as step
 from .flows.teams import hand_to as hand_to, team as team
@@ -63,6 +64,7 @@ from .models.routing import (
 )
 from .models.rules import Rules as Rules
 from .money import Money as Money, Price as Price, Usage as Usage
+from .tools.channel import Channel as Channel
 from .tools.declare import Tool as Tool, tool as tool
 from .tools.mcp import McpServer as McpServer
 from .tools.ready import hand_off as hand_off

@@ -1,13 +1,23 @@
 """Signed word to the caller of a run, at an address that the service's operator has allowed."""
 
+import base64
+import contextlib
+import os
 import re
+import time
+from typing import Any
+
+import msgspec
 
 from ..errors import ConfigError
+from ..gate.run import Run
+from ..tools.robots import post, signature
 from .settings import Settings
 
 # Narrower than what a URL may be, so that no parser can find another host in it.
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?"
 _URL = re.compile(rf"(https?)://{_HOST}(?:[/?][!-\[\]-~]{{0,2000}})?", re.IGNORECASE | re.ASCII)
+_LONGEST_TEXT, _MOST_PENDINGS = 16_000, 20
 
 
 def check(url: str, settings: Settings) -> None:
@@ -19,3 +29,38 @@ def check(url: str, settings: Settings) -> None:
     if f"{host}:{port}" not in allowed and not (port == usual and host in allowed):
         wanted = host[:255] if port == usual else f"{host[:255]}:{port}"
         raise ConfigError(f"Webhooks may not go to {wanted}. The service allows it with --webhook-host {wanted}.")
+
+
+def check_settings(settings: Settings) -> None:
+    for host in settings.webhook_hosts:
+        if not re.fullmatch(_HOST, host.lower()):
+            raise ConfigError("--webhook-host takes a host or host:port, with no scheme, path or wildcard.")
+    if settings.webhook_hosts:
+        _key()
+
+
+async def send(run: Run[Any], event: str, settings: Settings) -> None:
+    """Posts the run's state, signed as the Standard Webhooks specification says."""
+    check(url := run._row.webhook or "", settings)
+    pending = run.pending[:_MOST_PENDINGS] if run.status == "waiting" else []
+    state = {name: getattr(run, name) for name in ("id", "scope", "agent", "status", "reason")} | {
+        "text": run.text[:_LONGEST_TEXT],
+        "truncated": len(run.text) > _LONGEST_TEXT or len(run.pending) > _MOST_PENDINGS,
+        "cost": None if run.cost is None else {"amount": f"{run.cost.amount:f}", "currency": run.cost.currency},
+        "pending": [{"step": p.step, "kind": p.kind, "tool": p.tool, "text": str(p)[:1000]} for p in pending],
+    }
+    body, id, now = msgspec.json.encode(state), f"msg_{event}", str(int(time.time()))
+    signed = signature(_key(), f"{id}.{now}.".encode() + body)
+    headers = {"webhook-id": id, "webhook-timestamp": now, "webhook-signature": f"v1,{signed}"}
+    await post("The receiver", url, body, headers)
+
+
+def _key() -> bytes:
+    secret = os.environ.get("TIGHTREIN_WEBHOOK_SECRET", "").strip().removeprefix("whsec_")
+    with contextlib.suppress(ValueError):
+        if len(key := base64.b64decode(secret + "=" * (-len(secret) % 4), validate=True)) >= 24:
+            return key
+    raise ConfigError(
+        "Webhooks are signed, so TIGHTREIN_WEBHOOK_SECRET must hold 24 bytes or more in base64. "
+        'Make one with: echo "whsec_$(openssl rand -base64 32)"'
+    )
