@@ -1,0 +1,139 @@
+"""What the API takes and gives."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Generic, Literal, TypeVar
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from ..gate.pending import Pending
+from ..gate.run import Run, ToolStep
+from ..journal.entries import Status
+from ..journal.store import Row
+from ..money import Money
+from .host import Host
+
+T = TypeVar("T")
+Name = Annotated[str, Field(min_length=1, max_length=512)]
+
+
+class Allowed(BaseModel, extra="forbid", strict=True):
+    cost: str | float | None = Field(None, examples=["$0.05"])
+    tokens: int | None = Field(None, ge=0)
+    steps: int | None = Field(None, ge=0)
+    seconds: float | None = Field(None, ge=0)
+
+
+class Task(BaseModel, extra="forbid"):
+    agent: str
+    input: Any = Field(description="Text, or any JSON that the agent's input schema allows.")
+    id: Name | None = None
+    session: Name | None = None
+    scope: Name | None = None
+    budget: Allowed | None = Field(None, description="It can only lower the agent's own.")
+    webhook: str | None = Field(None, max_length=2048)
+
+
+class Decision(BaseModel, extra="forbid"):
+    step: str
+    tries: int | None = Field(None, description="The pending's. Without it, the first at that step is meant.")
+    action: Literal["approve", "reject", "resolve", "retry", "answer"]
+    value: Any = Field(None, description="The reason to reject, the result to resolve with, or the answer.")
+
+
+class Problem(BaseModel):
+    detail: str
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+    cursor: str | None = Field(description="Send it back for the next page. Null on the last.")
+
+
+class AgentInfo(BaseModel):
+    name: str
+    kind: Literal["agent", "workflow", "graph"]
+    description: str
+    input_schema: dict[str, Any]
+
+
+class Cost(BaseModel):
+    amount: float
+    currency: str
+    text: str = Field(description='Exact, such as "$0.00042".')
+
+
+class PendingInfo(BaseModel):
+    run: str
+    scope: str | None
+    agent: str
+    step: str
+    tries: int
+    kind: Literal["approval", "unknown", "question", "timer"]
+    tool: str
+    arguments: dict[str, Any]
+    note: str
+    since: datetime
+    until: datetime | None
+
+
+class RunItem(BaseModel):
+    id: str
+    scope: str | None
+    agent: str
+    session: str | None
+    status: Status
+    reason: str | None
+    created: datetime
+    input: str
+    cost: Cost | None = Field(description="With its children's. Null where a price is unknown.")
+
+
+class RunInfo(RunItem):
+    text: str | None = Field(description="The answer, or what is awaited. Null while it is queued or running.")
+    output: Any = Field(description="A typed answer.")
+    usage: dict[str, int]
+    calls: list[ToolStep]
+    pending: list[PendingInfo]
+
+
+def cost_of(money: Money | None) -> Cost | None:
+    return None if money is None else Cost(amount=float(money), currency=money.currency, text=str(money))
+
+
+def item_of(row: Row, reason: str | None, input: str, cost: Money | None) -> RunItem:
+    named = {"id": row.id, "scope": row.scope or None, "agent": row.agent, "session": row.session, "status": row.status}
+    return RunItem(
+        **named, reason=reason, created=datetime.fromtimestamp(row.created, UTC), input=input, cost=cost_of(cost)
+    )  # type: ignore[arg-type]
+
+
+def pending_of(run: Run[Any], pending: Pending) -> PendingInfo:
+    return PendingInfo(run=run.id, scope=run.scope, agent=run.agent, tries=pending._tries, **vars(pending))
+
+
+def is_guarded(host: Host, row: Row) -> bool:
+    """Whether code may refuse or rewrite what the run says. So it may for a child, or an agent that is not known."""
+    return bool(row.parent) or row.agent not in host.runnables or "reasoning" in host.runnables[row.agent]._driver.held
+
+
+def info_of(host: Host, run: Run[Any], *, whole: bool = False) -> RunInfo:
+    """Unless `whole`, a guarded run shows no text but what it ended with. A tool's result may be a refused answer."""
+    held, ended = not whole and is_guarded(host, run._row), run._ended
+    text = None if run.status in ("queued", "running") else run.text
+    output = ended.output if ended and run.status == "done" and (ended.output == ended.text or not held) else ""
+    return RunInfo(
+        **vars(item_of(run._row, run.reason, run.input, run.cost)),
+        text="The run is cancelled." if held and run.status == "cancelled" else text,
+        output=_loaded(output) if output else None,
+        usage=msgspec.structs.asdict(run.usage),
+        calls=[] if held else run.calls,
+        pending=[pending_of(run, each) for each in run.pending],
+    )
+
+
+def _loaded(output: str) -> object:
+    try:
+        return msgspec.json.decode(output)
+    except msgspec.DecodeError:
+        return output  # a workflow's that is annotated as text
