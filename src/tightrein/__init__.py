@@ -33,6 +33,7 @@ _MODULES = {
     "gate.call": "Call",
     "gate.caps": "Cap",
     "gate.pending": "Pending",
+    "gate.rates": "Rate",
     "gate.run": "Run Saving Step ToolStep",
     "images": "image",
     "insight.telemetry": "Telemetry",

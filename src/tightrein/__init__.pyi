@@ -46,6 +46,7 @@ from .flows.workflow import Workflow as Workflow, this_call as this_call, workfl
 from .gate.budget import Budget as Budget
 from .gate.call import Call as Call
 from .gate.pending import Pending as Pending
+from .gate.rates import Rate as Rate
 from .gate.run import Run as Run, Saving as Saving, Step as Step, ToolStep as ToolStep
 from .images import image as image
 from .insight.telemetry import Telemetry as Telemetry

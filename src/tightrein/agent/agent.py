@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..durations import seconds
 from ..errors import ConfigError
 from ..gate.budget import Budget
+from ..gate.rates import Rate, start_limit
 from ..gate.run import Out, Run
 from ..journal.store import Location
 from ..jsontext import to_text
@@ -46,6 +47,7 @@ class Agent(Runnable[object, Out]):
         input_guards: Each takes the input before any model does, and may raise `Block` or `HandOff`.
         output_guards: Likewise for the text that the run ends with, before the caller sees it.
         budget: The limits of each run.
+        rate: How fast its runs may start, such as `Rate(starts="10/s")`.
         context: How the history is kept small.
         memory: Carries conclusions and preferences from run to run, within a scope.
         cache: How long the answer to an identical input is reused, such as "1h". Only runs that just read are kept.
@@ -77,6 +79,7 @@ class Agent(Runnable[object, Out]):
         input_guards: Iterable[Guard] = (),
         output_guards: Iterable[Guard] = (),
         budget: Budget | None = None,
+        rate: Rate | None = None,
         context: Context | None = None,
         memory: Memory | None = None,
         cache: str | float | timedelta | None = None,
@@ -105,7 +108,8 @@ class Agent(Runnable[object, Out]):
         setup = Setup(model, to_text(instructions), Toolbox(tools), checks, context)
         setup.rule_tools  # noqa: B018  (so that a mistake in one is reported now)
         run = partial(work, setup, memory, 0 if cache is None else seconds(cache, "Agent(cache=): "))
-        driver = Driver(run, budget, checks.output.value if checks.output else None, checks.held, bool(guards[0]))
+        parse, rate = checks.output.value if checks.output else None, start_limit(rate, f"the agent {name!r}")
+        driver = Driver(run, budget, parse, checks.held, bool(guards[0]), rate=rate)
         vars(self).update(model=model, name=name, instructions=instructions, tools=tools, budget=budget)
         vars(self).update(finish=finish, journal=journal, description=description, _driver=driver)
         vars(self).update(_setup=setup, _memory=memory, _cached=cache is not None)

@@ -12,6 +12,7 @@ from ..gate.budget import Budget
 from ..gate.claims import Claim, own
 from ..gate.frames import Frame, current
 from ..gate.gate import Gate, Halt
+from ..gate.rates import Rate, wait_to_start
 from ..gate.run import Run
 from ..journal.entries import Ended
 from ..journal.store import Row, Store
@@ -33,6 +34,7 @@ class Driver:
     held: frozenset[str] = frozenset()
     guarded: bool = False
     is_workflow: bool = False
+    rate: Rate | None = None
 
     def typed(self, run: Run[Any]) -> Run[Any]:
         run._parse = self.parse
@@ -112,6 +114,8 @@ class Driver:
         turns = await earlier_turns(gate, recover, guarded=self.guarded) if gate.row.session else []
         if gate.parent:
             gate.said = gate.parent.said  # its own input may be a model's words
+        if self.rate and not (gate.record.opened or gate.stand_in):
+            await wait_to_start(gate, self.rate)
         budget = self.budget
         for nearer in (gate.record.budget, claim.budget):
             budget = nearer.over(budget) if nearer else budget

@@ -100,11 +100,13 @@ class Steering:
     def around_outage(self, choice: Choice, role: Role, error: ProviderError, failures: tuple[str, ...] = ()) -> bool:
         """Whether there is another model for a call that met this error."""
         if error.transient or (error.status or 0) >= 500 or isinstance(error, OutOfCredit):
-            outage = choice.model.outage
-            outage.until, outage.cause = time.monotonic() + max(_OUTAGE_SECONDS, error.retry_after or 0), str(error)
+            outage, full = choice.model.outage, error.reason == "rate" and not error.status
+            outage.cause = str(error)
+            if not full:  # a bucket of our own has room again in a moment
+                outage.until = time.monotonic() + max(_OUTAGE_SECONDS, error.retry_after or 0)
             self._down |= {id(choice.model)}
             if id(other := self.choose(role, failures).model) not in self._down:
-                log.warning('%s Going on with "%s".', error, other.name)
+                log.log(logging.DEBUG if full else logging.WARNING, '%s Going on with "%s".', error, other.name)
                 return True
         self._down = frozenset()
         return False
@@ -131,7 +133,7 @@ class Steering:
     async def _send(self, step: str, choice: Choice, prompt: Prompt, hold_back: bool) -> Request | str:
         gate, model = self._gate, choice.model
         # With another provider to hand, the run's time is not spent on this one.
-        prompt.retries = 0 if choice.spare else model.retries
+        prompt.retries, prompt.spare = 0 if choice.spare else model.retries, choice.spare
         prompt.timeout = model.timeout or (_SECONDS_WITH_A_SPARE if choice.spare else model.provider.timeout)
         if choice.steps_down:
             cap, limit = fit(gate, prompt, hold_back=hold_back)[0]
@@ -141,7 +143,8 @@ class Steering:
             answer = await call_model(gate, step, prompt, hold_back=hold_back)
         except ProviderError as error:
             # One more try keeps the provider's cache through a blip, if it costs neither money nor a long wait.
-            if not (choice.spare and model.retries and error.transient) or error.billed or error.retry_after:
+            blip = error.transient and not (error.billed or error.retry_after or error.reason == "rate")
+            if not (choice.spare and model.retries and blip):
                 raise
             await gate.within(None, asyncio.sleep(backoff(1, 0.5)))
             answer = await call_model(gate, step, prompt, hold_back=hold_back)

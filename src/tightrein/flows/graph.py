@@ -15,6 +15,7 @@ from ..errors import Block, ConfigError, Diverged, HandOff, StepFailed, Tightrei
 from ..gate.budget import Budget
 from ..gate.frames import Frame
 from ..gate.gate import Gate, Halt
+from ..gate.rates import Rate
 from ..images import Content
 from ..journal.entries import Invocation, Reopened, ToolIntent, ToolResult
 from ..journal.store import Location
@@ -63,6 +64,7 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
         name: str = "graph",
         description: str | None = None,
         budget: Budget | None = None,
+        rate: Rate | None = None,
         journal: Location = None,
     ) -> None:
         self._state = StateType(state, f"The state of the graph {name!r}")
@@ -88,7 +90,7 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
         walk.__annotations__ = {"_": state, "return": state}
         if isinstance(budget, Budget | None):
             budget = (budget or Budget()).over(Budget(steps=max(_STEPS, len(named))))
-        super().__init__(walk, name=name, description=description, budget=budget, journal=journal)
+        super().__init__(walk, name=name, description=description, budget=budget, rate=rate, journal=journal)
         self._built = True
 
     def __setattr__(self, name: str, value: object) -> None:

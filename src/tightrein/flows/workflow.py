@@ -16,6 +16,7 @@ from ..gate.call import Call
 from ..gate.frames import Frame, Parked, Starved, current, diverged
 from ..gate.gate import Gate, Halt
 from ..gate.places import tracking
+from ..gate.rates import Rate, start_limit
 from ..gate.run import Run
 from ..gate.tries import call_for
 from ..images import Content
@@ -44,6 +45,7 @@ class Workflow(Runnable[In, Out]):
         name: str | None = None,
         description: str | None = None,
         budget: Budget | None = None,
+        rate: Rate | None = None,
         journal: Location = None,
     ) -> None:
         self.name = name or getattr(function, "__name__", "workflow")
@@ -56,7 +58,10 @@ class Workflow(Runnable[In, Out]):
             raise ConfigError(f"The workflow {self.name!r} has budget={budget!r:.80}. Give a Budget.")
         self.function, self.budget, self.journal = function, budget or Budget(), journal
         self.description = description or inspect.getdoc(function) or ""
-        self._driver = Driver(self._work, self.budget, lambda text: self._output.load(text), is_workflow=True)
+        rate = start_limit(rate, f"the workflow {self.name!r}")
+        self._driver = Driver(
+            self._work, self.budget, lambda text: self._output.load(text), is_workflow=True, rate=rate
+        )
         with contextlib.suppress(NameError):  # a postponed annotation may name a local, which is seen only now
             self._input, self._output  # noqa: B018
 
@@ -229,7 +234,12 @@ def workflow(function: Callable[Concatenate[In, ...], Awaitable[Run[Out]]], /) -
 def workflow(function: Callable[Concatenate[In, ...], Awaitable[Out]], /) -> Workflow[In, Out]: ...
 @overload
 def workflow(
-    *, name: str | None = None, description: str | None = None, budget: Budget | None = None, journal: Location = None
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    budget: Budget | None = None,
+    rate: Rate | None = None,
+    journal: Location = None,
 ) -> _Decorator: ...
 def workflow(function: Any = None, /, **options: Any) -> Any:
     """Makes a workflow of an async function of one input.

@@ -8,6 +8,7 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 from ..errors import ConfigError
+from ..gate.rates import Rate, key_of
 from ..gate.stand_in import then
 from ..money import Price
 from .apis import APIS
@@ -38,7 +39,8 @@ class Model:
         tool_mode: "text" for a model without tool calling. It is the default for `local:` models.
         max_tokens: The output cap of one call. A budget may lower it.
         timeout: The total deadline of one request, in seconds.
-        retries: How many times a request that failed for a passing cause is sent again.
+        retries: How many times a request that failed for a passing cause is sent again. A 429 uses up none.
+        rate: Limits on requests and tokens, and the longest wait. Without limits, the pace is learnt from 429s.
     """
 
     name: str
@@ -53,6 +55,7 @@ class Model:
     temperature: float | None = None
     timeout: float | None = None
     retries: int = 3
+    rate: Rate = field(default=Rate(), repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.id:
@@ -79,6 +82,8 @@ class Model:
             "tool_mode": self.tool_mode not in (None, "text", *["native"] * (not local))
             and ('"text" for a local model' if local else '"native" or "text"'),
             "retries": not (isinstance(self.retries, int) and self.retries >= 0) and "a whole number, zero or more",
+            "rate": not (isinstance(self.rate, Rate) and self.rate.starts is None)
+            and 'like Rate(requests="600/min", tokens="1,000,000/min"). Starts are an Agent\'s',
         }
         for name, kind in (("window", int), ("max_tokens", int), ("timeout", int | float)):
             value = getattr(self, name)
@@ -149,6 +154,12 @@ class Model:
 
         url = self.base_url or self.provider.base_url
         return Endpoint(self.name, url, self.wire().path, self.api_key, self.provider, APIS[self.speaks])
+
+    @cached_property
+    def bucket(self) -> str:
+        """Names its rate limit: the provider's address, without credentials, and the model."""
+        url = urlsplit(self.base_url or self.provider.base_url)
+        return key_of(url.hostname, url.port, url.path.rstrip("/"), self.id)
 
     @cached_property
     def refused(self) -> set[str]:

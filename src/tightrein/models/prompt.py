@@ -24,6 +24,7 @@ class Prompt:
     most: int | None = None  # an output cap of this call's own
     last_count: tuple[int, int] | None = None  # the provider's tokens, and the size that they were counted at
     role = "act"
+    spare = False
     text = ""
     without: tuple[str, ...] = ()
     _reader: Reader | None = None
@@ -34,6 +35,7 @@ class Prompt:
         self._ids: set[str] = set()
         _, self.digest, self.input_bound, self.size = opening.mark
         self.name, self.retries = self._model.name, self._model.retries
+        self.rate, self.bucket = self._model.rate, self._model.bucket
         self.timeout = self._model.timeout or self._model.provider.timeout
         self.extend(messages)
 

@@ -50,7 +50,7 @@ def graph(parts: "Parts") -> Graph[State]:
     options = {"start": next(iter(nodes)), "name": source.path.stem} | options
     bodies = {name: maker.body(name, node) for name, node in nodes.items()}
     edges = {name: maker.edge(node) for name, node in nodes.items()}
-    budget = parts.budget(spec)
+    budget, options = parts.budget(spec), options | parts.rate(spec)
     try:
         made = _OfText(State, bodies, edges, budget=budget, journal=parts.journal, **options)
     except ConfigError as error:

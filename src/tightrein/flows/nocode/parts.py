@@ -13,6 +13,7 @@ from ...agent.context import Context
 from ...agent.runnable import Runnable
 from ...errors import ConfigError
 from ...gate.budget import Budget
+from ...gate.rates import Rate
 from ...knowledge.knowledge import Knowledge
 from ...knowledge.memory import Memory
 from ...models.model import Model
@@ -80,6 +81,11 @@ class Parts:
         with self.source.at(spec.get("budget")):
             own = Budget(**spec.get("budget", {}))
         return own if spec is self._root else own.over(self.budget(self._root))
+
+    def rate(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """The option, if it is given."""
+        with self.source.at(spec.get("rate")):
+            return {"rate": Rate(**spec["rate"])} if "rate" in spec else {}
 
     def model(self, name: str) -> Model | Route:
         return self._once("models", name, lambda: route(self, self._root["models"], name))
@@ -157,7 +163,7 @@ class Parts:
         with self.source.at(spec):
             model = route(self, spec, "model") if "model" in spec else self._usual_model()
             options |= {"output": self.output(name), "budget": self.budget(spec), "cache": spec.get("cache")}
-            return Agent(model, name=name, journal=self.journal, **options)
+            return Agent(model, name=name, journal=self.journal, **options, **self.rate(spec))
 
     def _delegate(self, name: str, _: Any) -> dict[str, Tool[..., Any]]:
         return {name: self.agent(name).as_tool()}

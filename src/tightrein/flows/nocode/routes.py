@@ -29,7 +29,7 @@ def route(parts: "Parts", holder: Any, key: Any) -> Model | Route:
             if "price" in spec:
                 with source.at(spec, "price"):
                     options["price"] = Price(**spec["price"])
-            return Model(**options | {"name": _located(parts, parts.text(spec, "name"))})
+            return Model(**options | parts.rate(spec) | {"name": _located(parts, parts.text(spec, "name"))})
         if "rules" in spec:
             rules: dict[When, object] = {}
             otherwise = route(parts, spec, "otherwise")

@@ -152,6 +152,8 @@ _RULE = _either(
     _keys("Answers with a tool's result.", "tool", tool=_text("The tool's name."), **_WHEN),
     _keys("Gives the run to a model.", "model", model=_A_MODEL, **_WHEN),
 )
+_WAIT = _of(_LIFETIME, "The longest wait for a turn, after which the run fails. The default is 10m.")
+_STARTS = _keys("How fast new runs may start.", "starts", starts=_text("Such as 10/s."), wait=_WAIT)
 _MODEL = _either(
     "A model or a route.",
     _text("provider:name, or a name under models."),
@@ -173,6 +175,12 @@ _MODEL = _either(
         temperature=_of("number", "How much its replies vary."),
         timeout=_of("number", "Seconds for one request."),
         retries=_of("integer", "How often a failed request is sent again."),
+        rate=_keys(
+            "The provider's limits. Without them, its pace is learnt from 429s.",
+            requests=_text("Such as 600/min."),
+            tokens=_text("Read and written, such as 1000000/min."),
+            wait=_WAIT,
+        ),
     ),
     _keys("Rules before a model.", "rules otherwise", rules=_list("In order.", _RULE), otherwise=_A_MODEL),
     _keys(
@@ -216,6 +224,7 @@ _AGENT = _keys(
     tools=_list("Names of tools, knowledge, MCP servers or their tools, other agents, or hand_off.", _text(), 0),
     output=_either("The answer's type: a type, a list of choices, or fields.", _TYPE, _CHOICES, _FIELDS),
     budget=_BUDGET,
+    rate=_STARTS,
     cache=_of(_LIFETIME, "How long the answer to an identical input is reused, such as 1h."),
     context=_keys(
         "How the history is kept small.",
@@ -293,6 +302,7 @@ SCHEMA = {
             start=_text("The first node. By default, the first that is listed."),
             fallback=_text("The node that follows when no edge holds, or a comparison cannot be made."),
             budget=_BUDGET,
+            rate=_STARTS,
             nodes=_map("Nodes by name.", _NODE, minProperties=1),
         ),
     ),
