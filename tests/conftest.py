@@ -4,13 +4,22 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from loopback import Loopback
+from postgres import chosen_journal, cluster, each_journal, postgres  # noqa: F401
 
-from tightrein.journal import sqlite
+from tightrein.journal.database import close_all
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--journal", choices=["sqlite", "postgres"], default="sqlite", help="Where tests keep their runs.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sqlite: reads or damages the SQLite file, so --journal=postgres skips it")
 
 
 @pytest.fixture(autouse=True)
@@ -21,7 +30,7 @@ def folder(tmp_path, monkeypatch):
         if name.startswith("TIGHTREIN_") or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
     yield tmp_path
-    sqlite._close_all()  # or the journals of thousands of tests would use up the file descriptors
+    close_all()  # or the journals of thousands of tests would use up the file descriptors
 
 
 @pytest.fixture

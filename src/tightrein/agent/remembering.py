@@ -143,6 +143,7 @@ def _changes(gate: Gate, text: str) -> tuple[list[tuple[Fact, str]], list[str]]:
 
 def _apply(gate: Gate, new: list[tuple[Fact, str]], forget: list[str], db: Connection) -> None:
     scope, at, run = gate.row.scope, gate.record.started.at, gate.row.id
+    facts.lock(db, scope)
     # What was forgotten could come back under any topic, so a run from before a forgetting adds nothing.
     stale, held = facts.forgot_since(db, scope, at, run), facts.held(db, scope)
     gone = [fact for topic in forget if (fact := on_topic(held, topic))]

@@ -266,7 +266,7 @@ def models(
         render.out.print(render.price_table(listed, unit))
 
 
-def _load(target: str, db: Path | None) -> tuple[Runnable[Any, Any], str, Store]:
+def _load(target: str, db: str | None) -> tuple[Runnable[Any, Any], str, Store]:
     with contextlib.redirect_stdout(sys.stderr):
         agent, target = targets.load(target)
     render.say(f"{agent.name} on {agent.model.name}" if isinstance(agent, Agent) else agent.name, "dim")
@@ -303,7 +303,7 @@ def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = Fa
 
 
 @contextlib.contextmanager
-def _deciding(kind: str, done: str, id: str, step: str | None, scope: str | None, db: Path | None) -> Iterator[Pending]:
+def _deciding(kind: str, done: str, id: str, step: str | None, scope: str | None, db: str | None) -> Iterator[Pending]:
     store = open_store(db)
     found = read_run(store, scope_key(scope), id)
     matching = [pending for pending in found.pending if pending.kind == kind and step in (None, pending.step)]

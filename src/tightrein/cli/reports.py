@@ -142,11 +142,10 @@ def prune(
 
 
 def _size(store: Store) -> str:
-    sql = "SELECT page_count * page_size / 1e6 FROM pragma_page_count, pragma_page_size"
-    return f"{store.database.read(lambda db: db.execute(sql).fetchone()[0]):,.1f} MB"
+    return f"{store.database.size() / 1e6:,.1f} MB"
 
 
-def _journal(db: Path | None) -> Store:
+def _journal(db: str | None) -> Store:
     if not (store := open_store(db)).database.exists():
         raise JournalError(f"There is no journal at {store.path}. Name it with --db or TIGHTREIN_DB.")
     return store

@@ -85,7 +85,7 @@ class Pending:
 
     def _record(self, db: Connection, decided: Decided) -> None:
         store, row = self._store, self._row
-        if (now := store.find(db, row.scope, row.id)) is None or now.status == "cancelled":
+        if (now := store.find_locked(db, row.scope, row.id)) is None or now.status == "cancelled":
             raise AlreadyDecided(f"Run {row.id!r} was cancelled, so its call to {self.tool} needs no decision.")
         if any(body.startswith('{"kind":"imported"') for body in store.bodies(db, row.key)):
             raise ConfigError(f"Run {row.id!r} was imported. Decide its call to {self.tool} in its own journal.")

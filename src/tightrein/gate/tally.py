@@ -5,6 +5,7 @@ A tally is only ever a short cut. Where one is missing, or an entry came after i
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -113,14 +114,20 @@ def keep(db: Connection, key: int, figures: Tally) -> None:
 def tallies(store: Store, db: Connection, scope: str | None) -> Iterator[tuple[Row, str | None, Tally]]:
     """Each run of a scope, or of all, after its parent, with its parent's agent and its tally. Copies are left out."""
     decode = msgspec.json.Decoder(Tally).decode
-    for *columns, above, body in db.execute(
-        f"""SELECT runs.*, above.agent, tallies.body FROM runs LEFT JOIN runs AS above ON above.key = runs.parent
-        LEFT JOIN tallies ON tallies.run = runs.key AND tallies.upto = {_LAST}
-        {"" if scope is None else "WHERE runs.scope = ?"} ORDER BY runs.key""",
-        () if scope is None else (scope,),
-    ):
+    for *columns, above, body in _pages(db, scope):
         row = Row._make(columns)
         if body:
             yield row, above, decode(body)
         elif not (record := Record(store.decode_run(store.bodies(db, row.key)))).imported:
             yield row, above, tally(record, record.ended)
+
+
+def _pages(db: Connection, scope: str | None) -> Iterator[Any]:
+    """A few thousand rows at a time, since PostgreSQL's client holds all of an answer in memory."""
+    sql = f"""SELECT runs.*, (SELECT agent FROM runs AS above WHERE above.key = runs.parent),
+        (SELECT body FROM tallies WHERE run = runs.key AND upto = {_LAST})
+        FROM runs WHERE key > ? AND scope = coalesce(?, scope) ORDER BY key LIMIT 2000"""
+    after = -(2**63)
+    while page := db.execute(sql, (after, scope)).fetchall():
+        yield from page
+        after = page[-1][0]

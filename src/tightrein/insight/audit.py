@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import IO, Any
 
+from ..errors import JournalError
 from ..gate.record import CHANGES, fold
 from ..gate.run import Run
 from ..gate.tally import tallies
@@ -21,7 +22,12 @@ _COLUMNS = (
 def audit(store: Store, file: IO[str], *, as_csv: bool, since: float, scope: str | None) -> int:
     """Writes the rows as they are read, and gives their number."""
 
+    begun: list[Connection] = []
+
     def write(db: Connection) -> int:
+        if begun:  # a second try would write the rows twice
+            raise JournalError(f"The connection to {store.path} was cut, so the export is not whole. Run it again.")
+        begun.append(db)
         count, sheet = 0, csv.writer(file, quoting=csv.QUOTE_ALL)  # quoted, or a semicolon could start a cell
         sheet.writerow(_COLUMNS) if as_csv else file.write("[")
         for count, row in enumerate(_writes(store, db, since, scope), 1):

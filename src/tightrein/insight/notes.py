@@ -16,7 +16,7 @@ def keep(store: Store, db: Connection, key: int, note: Noted) -> None:
 
 def add(store: Store, scope: str, id: str, note: Noted) -> None:
     def write(db: Connection) -> Row | None:
-        if row := store.find(db, scope, id):
+        if row := store.find_locked(db, scope, id):
             keep(store, db, row.key, note)
         return row
 

@@ -2,66 +2,80 @@
 
 import re
 import time
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import TypeVar
 
 from ..journal.database import Connection
 from ..journal.store import Row, Store
+
+T = TypeVar("T")
 
 _HOLD_SECONDS = 0.05  # of work in one transaction
 _PAUSE_SECONDS = 0.11  # a writer that waits for the lock tries again at least every 0.1 s
 _FINAL = ("done", "handed_off", "cancelled")
 _BY_RUN = {"entries": "run", "tallies": "run", "cache_makers": "run", "runs": "key"}
+_ALONE = "/*pg LOCK entries, images, openings, cache IN SHARE ROW EXCLUSIVE MODE */"  # as any writer is in SQLite
 # The tables of what runs share, and how an entry or a cached value names a row. Inside a string, quotes are escaped.
 _SHARED = {"images": re.compile(r'"digest":"(\w+)"'), "openings": re.compile(r'"opening":"(\w+)"')}
 
 
 def prune(store: Store, before: float, *, scope: str | None, resumable: bool, dry_run: bool) -> Counter[str]:
     """Counts the "runs" and "entries" that went, and under each reason the old root runs that were kept."""
-    counts: Counter[str] = Counter()
-    seen: set[int] = set()
+    judged: dict[int, int] = {}  # for each run, the root whose job judged it
 
-    def prune_one(key: int, db: Connection) -> None:
-        rows = [] if key in seen else _bound_to(store, db, key)
-        seen.update(row.key for row in rows)
+    def prune_one(key: int, db: Connection) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        rows = _locked(store, db, key) if judged.get(key, key) == key else []
+        judged.update({row.key: key for row in rows})
         if reason := next(filter(None, (_why_kept(store, db, row, before, resumable) for row in rows)), ""):
-            counts[reason] += sum(not row.parent and row.created < before for row in rows)
-            return
+            return Counter({reason: sum(not row.parent and row.created < before for row in rows)})
         for row in rows:
             counts["runs"] += 1
             counts["entries"] += db.execute("SELECT count(*) FROM entries WHERE run = ?", (row.key,)).fetchone()[0]
             if not dry_run:
                 db.execute("INSERT INTO pruned VALUES (?, ?) ON CONFLICT DO NOTHING", (row.scope, row.id))
+                db.lock("cache")
                 for table, column in _BY_RUN.items():
                     db.execute(f"DELETE FROM {table} WHERE {column} = ?", (row.key,))
+        return counts
 
     sql = "SELECT key FROM runs WHERE parent IS NULL AND created < ? AND scope = coalesce(?, scope) ORDER BY key"
     old = store.database.read(lambda db: db.execute(sql, (before, scope)).fetchall())
+    jobs = [partial(prune_one, key) for (key,) in old]
     if dry_run:
-        for (key,) in old:
-            store.database.read(partial(prune_one, key))
-        return counts
+        return sum(map(store.database.read, jobs), Counter())
     # Each run is judged in the transaction that deletes it, so none can be resumed or get a new turn in between.
-    _in_turns(store, (partial(prune_one, key) for (key,) in old))
-    _in_turns(store, _unused(store))
-    free = store.database.read(lambda db: db.execute("PRAGMA freelist_count").fetchone()[0])
-    _in_turns(store, (lambda db: db.execute("PRAGMA incremental_vacuum(1)").fetchall() for _ in range(free)))
-    store.database.checkpoint()
+    counts = sum(_in_turns(store, jobs), Counter[str]())
+    deque(_in_turns(store, _unused(store)), 0)
+    while store.database.shrink():
+        time.sleep(_PAUSE_SECONDS)
     return counts
 
 
-def _in_turns(store: Store, jobs: Iterator[Callable[[Connection], object]]) -> None:
-    def turn(db: Connection) -> bool:
-        until = time.monotonic() + _HOLD_SECONDS
-        for job in jobs:
-            job(db)
-            if time.monotonic() > until:
-                return True
-        return False
+def _in_turns(store: Store, jobs: Sequence[Callable[[Connection], T]]) -> Iterator[T]:
+    def turn(start: int, db: Connection) -> list[T]:
+        until, results = time.monotonic() + _HOLD_SECONDS, [jobs[start](db)]
+        while start + len(results) < len(jobs) and time.monotonic() < until:
+            results.append(jobs[start + len(results)](db))
+        return results
 
-    while store.database.write(turn, synced=False):
-        time.sleep(_PAUSE_SECONDS)
+    done = 0
+    while done < len(jobs):
+        time.sleep(done and _PAUSE_SECONDS)
+        yield from (results := store.database.write(partial(turn, done), synced=False))
+        done += len(results)
+
+
+def _locked(store: Store, db: Connection, key: int) -> list[Row]:
+    """What is bound to a run, read anew until locking it has changed nothing."""
+    locked: list[Row] = []
+    while (rows := _bound_to(store, db, key)) != locked:
+        db.lock_trees(*[row.key for row in rows])
+        for row in (locked := rows):
+            store.lock_session(db, row.scope, row.session)
+    return rows
 
 
 def _bound_to(store: Store, db: Connection, key: int) -> list[Row]:
@@ -89,29 +103,35 @@ def _why_kept(store: Store, db: Connection, row: Row, before: float, resumable: 
     return "recent" if last and store.decode(last)[0].at >= before else ""
 
 
-def _unused(store: Store) -> Iterator[Callable[[Connection], object]]:
+def _unused(store: Store) -> Sequence[Callable[[Connection], object]]:
     """Jobs that delete the shared rows which nothing names. The long search for names holds no lock."""
     unused: dict[str, set[str]] = {}
-    upto = 0
+
+    def mark(db: Connection) -> int:
+        """An entry before which none is yet to be committed."""
+        db.execute(_ALONE)
+        # With a margin, since the numbers of a withdrawn turn's entries are given out again.
+        return int(db.execute("SELECT coalesce(max(seq), 0) - 100 FROM entries").fetchone()[0])
 
     def strike(db: Connection, after: int) -> None:
-        nonlocal upto
         sql = """SELECT body FROM entries WHERE seq > ? AND (body LIKE '%"opening":"%' OR body LIKE '%"digest":"%')
             UNION ALL SELECT value FROM cache WHERE value LIKE '%"digest":"%'"""
         for (body,) in db.execute(sql, (after,)):
             for table, name in _SHARED.items():
                 unused[table].difference_update(name.findall(body))
-        # With a margin, since the numbers of a withdrawn turn's entries are given out again.
-        upto = db.execute("SELECT coalesce(max(seq), 0) - 100 FROM entries").fetchone()[0]
 
     def search(db: Connection) -> None:
         unused.update({table: {digest for (digest,) in db.execute(f"SELECT digest FROM {table}")} for table in _SHARED})
         strike(db, 0)
 
     def delete(table: str, digest: str, db: Connection) -> None:
+        nonlocal upto
+        now = mark(db)
         strike(db, upto)  # a run may have come to use it since
+        upto = now
         if digest in unused[table]:
             db.execute(f"DELETE FROM {table} WHERE digest = ?", (digest,))
 
+    upto = store.database.write(mark, synced=False)
     store.database.read(search)
-    return iter([partial(delete, table, digest) for table, digests in unused.items() for digest in digests])
+    return [partial(delete, table, digest) for table, digests in unused.items() for digest in digests]

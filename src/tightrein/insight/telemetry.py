@@ -16,7 +16,7 @@ from ..gate.claims import watchers
 from ..gate.stand_in import standing
 from ..journal.database import Connection
 from ..journal.entries import Ended, Entry, Imported, Noted, Opened
-from ..journal.store import _BELOW, Row, Store, Tree
+from ..journal.store import TREE, Row, Store, Tree
 from ..masking import describe
 from .spans import Span, Trace, line
 
@@ -63,8 +63,8 @@ class Follower:
     def _read(self, db: Connection) -> tuple[Row | None, bool, list[tuple[Any, ...]]]:
         now, key = self.store.find(db, self.row.scope, self.row.id), self.row.key
         sql = f"""SELECT runs.*, seq, body FROM runs JOIN entries ON run = key
-            WHERE (key = ? OR key IN {_BELOW}) AND seq > ? ORDER BY seq"""
-        return now, bool(now and self.store.is_live(now)), db.execute(sql, (key, key, self._seq)).fetchall()
+            WHERE key IN {TREE} AND seq > ? ORDER BY seq"""
+        return now, bool(now and self.store.is_live(now)), db.execute(sql, (key, self._seq)).fetchall()
 
 
 class Telemetry:

@@ -1,4 +1,7 @@
-"""The cache's side tables: the values, and who is making one now. Each method runs inside a transaction."""
+"""The cache's side tables: the values, and who is making one now. Each method runs inside a transaction.
+
+They have one lock, since a commit touches many keys in no set order, and any value may push out any other.
+"""
 
 import time
 from dataclasses import dataclass
@@ -35,6 +38,7 @@ class Slot:
 
     def find(self, db: Connection, after: float) -> Found | None:
         """The value, if it was begun after `after` and is within both its own lifetime and this one."""
+        db.lock("cache")
         now = time.time()
         rows = db.execute(
             "UPDATE cache SET used = ? WHERE scope = ? AND key = ? AND made > ? AND expires > ? RETURNING value, made",
@@ -44,6 +48,7 @@ class Slot:
 
     def claim(self, db: Connection, leases: Leases) -> Maker | None:
         """Makes this step the key's maker, or returns the live one that there is."""
+        db.lock("cache")
         for run, epoch, step, owner, expires in db.execute(
             """SELECT m.run, m.epoch, m.step, r.owner, r.expires
             FROM cache_makers m JOIN runs r ON r.key = m.run AND r.epoch = m.epoch WHERE m.scope = ? AND m.key = ?""",
@@ -59,10 +64,12 @@ class Slot:
         return None
 
     def release(self, db: Connection) -> None:
+        db.lock("cache")
         sql = "DELETE FROM cache_makers WHERE scope = ? AND key = ? AND run = ? AND epoch = ? AND step = ?"
         db.execute(sql, self._claim)
 
     def put(self, db: Connection, value: str, made: float, limit: float) -> None:
+        db.lock("cache")
         now, size = time.time(), len(value.encode()) + _ROW_BYTES
         db.execute("DELETE FROM cache WHERE expires <= ?", (now,))
         # A slow call that began earlier must not replace a newer value.

@@ -16,18 +16,7 @@ T = TypeVar("T")
 
 _GATHER_SECONDS = 0.002
 _IDLE_SECONDS = 10
-_ROWS_A_STATEMENT = 100
 _COMMITS_HERE = 128  # in a row; only the thread's commits checkpoint the log
-
-
-@functools.cache
-def _append_sql(count: int) -> str:
-    """Appends only for a run's present owner, and an intent only while the run is not cancelled."""
-    return f"""
-        INSERT INTO entries (run, body)
-        WITH new (run, epoch, intent, body) AS (VALUES {", ".join(["(?, ?, ?, ?)"] * count)})
-        SELECT new.run, new.body FROM new CROSS JOIN runs
-        WHERE runs.key = new.run AND runs.epoch = new.epoch AND NOT (new.intent AND runs.status = 'cancelled')"""
 
 
 @functools.cache
@@ -141,12 +130,8 @@ class Commits:
 
     def _write(self, batch: _Batch, db: Connection) -> list[Any]:
         rows = [row for row in batch.rows if not row[0].failure]
-        added = 0
-        for start in range(0, len(rows), _ROWS_A_STATEMENT):
-            part = rows[start : start + _ROWS_A_STATEMENT]
-            values = [value for lease, intent, body in part for value in (lease.key, lease.epoch, intent, body)]
-            added += db.execute(_append_sql(len(part)), values).rowcount
-        if added != len(rows):
+        db.lock_trees(*[lease.key for lease, _, _ in rows if lease.is_child])  # an append locks its own run's row
+        if rows and db.append([(lease.key, lease.epoch, intent, body) for lease, intent, body in rows]) != len(rows):
             self._leases.notice(db, [row[0] for row in rows])
         return [work and work(db) for work, _ in batch.jobs]
 

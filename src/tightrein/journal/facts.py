@@ -34,6 +34,11 @@ def scopes(db: Connection) -> list[str]:
     return [scope for (scope,) in db.execute("SELECT DISTINCT scope FROM facts ORDER BY scope").fetchall()]
 
 
+def lock(db: Connection, scope: str) -> None:
+    """Comes before the reading on which a change rests."""
+    db.lock(f"facts {scope}")
+
+
 def held(db: Connection, scope: str) -> list[Fact]:
     """Newest first."""
     sql = "SELECT topic, kind, text, at, run FROM facts WHERE scope = ? AND topic <> '' ORDER BY at DESC, topic"

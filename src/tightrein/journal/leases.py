@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import JournalError
-from .database import Connection, Database
+from .database import KEYS, Connection, Database
 
 LEASE_SECONDS = 8.0
 _RENEW_SECONDS = 2.0
@@ -20,8 +20,8 @@ _WATCH_SECONDS = 0.25
 class Lease:
     """The right to append to a run, for as long as the run's epoch is this one."""
 
-    def __init__(self, key: int, epoch: int) -> None:
-        self.key, self.epoch = key, epoch
+    def __init__(self, key: int, epoch: int, is_child: bool) -> None:
+        self.key, self.epoch, self.is_child = key, epoch, is_child
         self.lost = False
         self.cancelled = False
         self.failure: JournalError | None = None  # once an entry is missing, no later one may be written
@@ -33,7 +33,7 @@ class Leases:
         self._database = database
         self._machine = _machine()
         self.owner = f"{self._machine} {os.getpid()} {secrets.token_hex(4)}"
-        # Weak, so that the lease of a run whose event loop was abandoned lapses.
+        # Weak, so that a lease lapses if its event loop was abandoned, or the transaction that gave it rolled back.
         self._held: weakref.WeakValueDictionary[int, Lease] = weakref.WeakValueDictionary()
         self.idle: weakref.WeakSet[Lease] = weakref.WeakSet()  # those of runs that wait for a child
         self._lock = threading.Lock()
@@ -44,9 +44,9 @@ class Leases:
         """How many runs might add to a commit."""
         return len(self._held) - len(self.idle)
 
-    def hold(self, key: int, epoch: int) -> Lease:
+    def hold(self, key: int, epoch: int, is_child: bool) -> Lease:
         with self._lock:
-            lease = self._held[key] = Lease(key, epoch)
+            lease = self._held[key] = Lease(key, epoch, is_child)
             if not self._keeping:
                 self._keeping = True
                 threading.Thread(target=self._keep, name="tightrein-leases", daemon=True).start()
@@ -74,9 +74,14 @@ class Leases:
         return True
 
     def notice(self, db: Connection, leases: list[Lease] | None = None) -> None:
-        """Tells the holders whose runs were cancelled or taken over."""
-        for lease in self._all() if leases is None else leases:
-            row = db.execute("SELECT epoch, status FROM runs WHERE key = ?", (lease.key,)).fetchone()
+        """Tells the holders whose runs were cancelled or taken over. For those given, it stays true until the commit."""
+        db.lock_trees(*[lease.key for lease in leases or ()])
+        if not (leases := self._all() if leases is None else leases):
+            return
+        sql = f"SELECT key, epoch, status FROM runs WHERE key IN {KEYS}"
+        rows = {key: row for key, *row in db.execute(sql, [str([lease.key for lease in leases])]).fetchall()}
+        for lease in leases:
+            row = rows.get(lease.key)
             state = (row is None or row[0] != lease.epoch, row is not None and row[1] == "cancelled")
             if state != (lease.lost, lease.cancelled):
                 lease.lost, lease.cancelled = state
@@ -86,9 +91,13 @@ class Leases:
         with self._lock:
             return list(self._held.values())
 
-    def _renew(self, db: Connection) -> None:
-        rows = [(time.time() + LEASE_SECONDS, lease.key, lease.epoch) for lease in self._all()]
-        db.executemany("UPDATE runs SET expires = ? WHERE key = ? AND epoch = ?", rows)
+    def _renew(self, db: Connection) -> bool:
+        """False if a row was passed over. Waiting for one that another process has locked could cost all the leases."""
+        ours = f"FROM runs WHERE owner = ? AND key IN {KEYS}"
+        values = (self.owner, str([lease.key for lease in self._all() if not lease.lost]))
+        sql = f"UPDATE runs SET expires = ? WHERE key IN (SELECT key {ours} /*pg FOR UPDATE SKIP LOCKED */)"
+        renewed = db.execute(sql, (time.time() + LEASE_SECONDS, *values)).rowcount
+        return bool(renewed == db.execute(f"SELECT count(*) {ours}", values).fetchone()[0])
 
     def _keep(self) -> None:
         renewed = time.monotonic()
@@ -100,10 +109,9 @@ class Leases:
                     return
             # The owner learns of a broken journal from its next append.
             with contextlib.suppress(JournalError):
-                if time.monotonic() - renewed >= _RENEW_SECONDS:
-                    self._database.write(self._renew, synced=False)
+                if time.monotonic() - renewed >= _RENEW_SECONDS and self._database.write(self._renew, synced=False):
                     renewed = time.monotonic()
-                self._database.read(self.notice)
+                self._database.read(self.notice, brief=True)
 
 
 def _machine() -> str:

@@ -1,5 +1,8 @@
 """The journal's tables, in SQLite's types."""
 
+import re
+
+from ..errors import JournalError
 from . import balances, buckets, notices, tokens
 
 FORMAT = 1
@@ -17,7 +20,7 @@ TABLES = (
     "CREATE INDEX runs_at_work ON runs (key) WHERE served = 1 AND owner IS NOT NULL",
     "CREATE INDEX runs_waiting ON runs (key) WHERE status = 'waiting'",
     "CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER NOT NULL, once TEXT, body TEXT NOT NULL)",
-    "CREATE INDEX entries_by_run ON entries (run)",
+    "CREATE INDEX entries_by_run ON entries (run /*pg , seq */)",
     "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",
     "CREATE TABLE openings (digest TEXT PRIMARY KEY, body TEXT NOT NULL)",
     "CREATE TABLE tallies (run INTEGER PRIMARY KEY, upto BIGINT NOT NULL, body TEXT NOT NULL)",
@@ -41,3 +44,12 @@ TABLES = (
     *notices.TABLES,
     *tokens.TABLES,
 )
+NAMES = tuple(re.findall(r"CREATE TABLE (\w+)", " ".join(TABLES)))
+
+
+def check_format(path: str, format: int) -> None:
+    if format > FORMAT:
+        raise JournalError(
+            f"The journal {path} has format {format}, which is newer than this release reads ({FORMAT}). "
+            "Upgrade tightrein."
+        )

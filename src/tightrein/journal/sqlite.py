@@ -1,20 +1,19 @@
 """The SQLite file: creating it, refusing one that cannot be trusted, and its transactions."""
 
-import atexit
 import contextlib
+import functools
 import logging
 import os
 import sqlite3
 import threading
 import time
-import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
 from ..errors import JournalError
-from .database import Connection
-from .schema import FORMAT, TABLES
+from .database import Appended, Connection, databases
+from .schema import FORMAT, TABLES, check_format
 
 T = TypeVar("T")
 
@@ -22,6 +21,7 @@ MEMORY = ":memory:"
 _APPLICATION = 0x5452_4E31
 _BUSY_SECONDS = 30
 _CHECKPOINT_PAGES = 1000  # SQLite's default
+_ROWS_A_STATEMENT = 100
 _CHECKED_BYTES = 32 << 20  # a larger file would slow every start; its pages are checked as they are read
 _ADVICE = {
     "FULL": "The disk is full. Free some space, then resume.",
@@ -33,27 +33,46 @@ _ADVICE = {
 _NOT_WRITABLE = "Make the file and its folder writable, or set TIGHTREIN_DB to a path that is."
 
 log = logging.getLogger("tightrein")
-_databases: "weakref.WeakSet[Sqlite]" = weakref.WeakSet()
 _forking: "dict[int, list[Sqlite]]" = {}  # by thread, since two may fork at once
+
+
+@functools.cache
+def _append_sql(count: int) -> str:
+    return f"""
+        INSERT INTO entries (run, body)
+        WITH new (run, epoch, intent, body) AS (VALUES {", ".join(["(?, ?, ?, ?)"] * count)})
+        SELECT new.run, new.body FROM new CROSS JOIN runs
+        WHERE runs.key = new.run AND runs.epoch = new.epoch AND NOT (new.intent AND runs.status = 'cancelled')"""
 
 
 class _Connection(sqlite3.Connection):
     def lock(self, name: str) -> None:
         """A writer already has the whole file."""
 
+    def lock_trees(self, *keys: int) -> None:
+        """Likewise."""
+
+    def append(self, rows: list[Appended]) -> int:
+        added = 0
+        for start in range(0, len(rows), _ROWS_A_STATEMENT):
+            part = rows[start : start + _ROWS_A_STATEMENT]
+            added += self.execute(_append_sql(len(part)), [value for row in part for value in row]).rowcount
+        return added
+
 
 class Sqlite:
-    """One lazy connection, used by one thread at a time."""
+    """One lazy connection, used by one thread at a time. Once it is open, a second one takes the reads."""
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self._reader: Sqlite | None = None
         self._lock = threading.RLock()
         self._connection: _Connection | None = None
         self._synced: bool | None = None
         self._waits: bool | None = True
         self._inode = 0
         self._retired = False
-        _databases.add(self)
+        databases.add(self)
 
     def exists(self) -> bool:
         return self.path == MEMORY or os.path.exists(self.path)
@@ -65,8 +84,13 @@ class Sqlite:
         except OSError:
             return True
 
-    def read(self, work: Callable[[Connection], T]) -> T:
-        return self._transact("BEGIN", work, self._synced)
+    def read(self, work: Callable[[Connection], T], *, brief: bool = False) -> T:
+        if brief or not self._inode:
+            return self._transact("BEGIN", work, self._synced)
+        if not (reader := self._reader):
+            reader = Sqlite(self.path)
+            reader._inode, reader._retired, self._reader = self._inode, self._retired, reader
+        return reader.read(work, brief=True)
 
     def write(self, work: Callable[[Connection], T], *, synced: bool = True) -> T:
         """A transaction that is not synced survives the process but not the machine."""
@@ -123,7 +147,7 @@ class Sqlite:
         try:
             if self._is_empty(db):
                 self._create_tables(db)
-            elif os.path.getsize(self.path) <= _CHECKED_BYTES and _one(db, "PRAGMA quick_check(1)") != "ok":
+            elif self._is_checked() and _one(db, "PRAGMA quick_check(1)") != "ok":
                 raise JournalError(f"The journal {self.path} fails SQLite's check. {_ADVICE['CORRUPT']}")
             self._inode = 0 if self.path == MEMORY else os.stat(self.path).st_ino
         except BaseException:
@@ -131,6 +155,9 @@ class Sqlite:
             raise
         self._connection, self._synced, self._waits = db, None, True
         return db
+
+    def _is_checked(self) -> bool:
+        return not self._inode and os.path.getsize(self.path) <= _CHECKED_BYTES
 
     def _refuse_if_gone(self) -> None:
         # Entries in a deleted file are lost, and in a new one the keys of these runs would name others.
@@ -143,11 +170,7 @@ class Sqlite:
         ).fetchone()
         if tables and application != _APPLICATION:
             raise JournalError(f"{self.path} is another program's database. Give the journal a file of its own.")
-        if version > FORMAT:
-            raise JournalError(
-                f"The journal {self.path} has format {version}, which is newer than this release reads ({FORMAT}). "
-                "Upgrade tightrein."
-            )
+        check_format(self.path, version)
         return not tables
 
     def _create_tables(self, db: _Connection) -> None:
@@ -173,13 +196,28 @@ class Sqlite:
                     db.execute(statement)
                 log.log(logging.DEBUG if self.path == MEMORY else logging.INFO, "Created the journal %s", self.path)
 
-    def checkpoint(self) -> None:
-        """Moves the log into the file, which only then shrinks. It waits for nobody."""
-        self._transact("PRAGMA wal_checkpoint(PASSIVE)", lambda _: None, None)
+    def size(self) -> int:
+        sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return int(self.read(lambda db: db.execute(sql).fetchone()[0]))
+
+    def shrink(self) -> bool:
+        def free(db: Connection) -> bool:
+            pages, until = db.execute("PRAGMA freelist_count").fetchone()[0], time.monotonic() + 0.05
+            while pages and time.monotonic() < until:
+                db.execute("PRAGMA incremental_vacuum(1)").fetchall()
+                pages -= 1
+            return bool(pages and db.execute("PRAGMA auto_vacuum").fetchone()[0])
+
+        if not (more := self.write(free, synced=False)):
+            # The file shrinks only once the log is moved into it. This waits for nobody.
+            self._transact("PRAGMA wal_checkpoint(PASSIVE)", lambda _: None, None)
+        return more
 
     def retire(self) -> None:
         """Closes for good."""
         self._retired = True
+        if self._reader:
+            self._reader.retire()
         self.close()
 
     def close(self) -> None:
@@ -204,7 +242,7 @@ def _create_file(path: Path) -> None:
 
 def _before_fork() -> None:
     # A child that inherits a connection believes it holds the parent's file locks, which can lose commits.
-    for database in list(_databases):
+    for database in [each for each in list(databases) if isinstance(each, Sqlite)]:
         database._lock.acquire()
         _forking.setdefault(threading.get_ident(), []).append(database)
         database.close()
@@ -213,12 +251,6 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     for database in _forking.pop(threading.get_ident(), ()):
         database._lock.release()
-
-
-@atexit.register
-def _close_all() -> None:
-    for database in list(_databases):
-        database.close()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,6 +1,8 @@
 """The questions asked of a journal and the changes made to it. Methods that take `db` run inside a transaction."""
 
+import itertools
 import os
+import re
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -10,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from ..errors import ConfigError, JournalError, RunNotFound
 from ..messages import Image
 from .commits import Commits
-from .database import Connection, Database
+from .database import Again, Connection, Database
 from .entries import Decided, Ended, Entry, Picture, Started, Status, decode, encode
 from .leases import LEASE_SECONDS, Lease, Leases
 from .sqlite import MEMORY, Sqlite
@@ -19,9 +21,9 @@ Location: TypeAlias = str | os.PathLike[str] | None
 
 DEFAULT_PATH = os.path.join(".tightrein", "runs.db")
 _NEXT_TURN = "(SELECT coalesce(max(turn), 0) + 1 FROM runs WHERE scope = :scope AND session = :session)"
-_BELOW = """(WITH RECURSIVE below (key) AS (
-    SELECT key FROM runs WHERE parent = ? UNION ALL SELECT runs.key FROM runs JOIN below ON runs.parent = below.key)
-    SELECT key FROM below)"""
+TREE = """(WITH RECURSIVE tree (key) AS (
+    SELECT key FROM runs WHERE key = ? UNION ALL SELECT runs.key FROM runs JOIN tree ON runs.parent = tree.key)
+    SELECT key FROM tree)"""  # the keys of a run and of all below it
 
 
 class Row(NamedTuple):
@@ -49,8 +51,8 @@ Tree: TypeAlias = list[tuple[Row, list[str]]]
 
 class Store:
     def __init__(self, path: str) -> None:
-        self.path = path
-        self.database: Database = Sqlite(path)
+        self.database = _postgres(path) if "://" in path else Sqlite(path)
+        self.path = self.database.path
         self.leases = Leases(self.database)
         self.commits = Commits(self.database, self.leases)
         self.announce: Callable[[Connection, Row], None] = lambda db, row: None  # a run is due now
@@ -60,6 +62,12 @@ class Store:
 
     def find(self, db: Connection, scope: str, id: str) -> Row | None:
         return next(iter(self.rows(db, "WHERE scope = ? AND id = ?", scope, id)), None)
+
+    def find_locked(self, db: Connection, scope: str, id: str) -> Row | None:
+        """The run, whose tree no other transaction changes until this one ends."""
+        if row := self.find(db, scope, id):
+            db.lock_trees(row.key)
+        return row and self.at(db, row.key)
 
     def missing(self, scope: str, id: str) -> RunNotFound:
         where = f"in scope {scope!r}" if scope else "without a scope"
@@ -75,9 +83,11 @@ class Store:
         return self.rows(db, f"WHERE {where} ORDER BY key DESC LIMIT ?", *given.values(), limit)
 
     def tree(self, db: Connection, row: Row) -> "Tree":
-        """The run and all below it, each after its parent."""
-        rows = [row, *self.rows(db, f"WHERE key IN {_BELOW} ORDER BY key", row.key)]
-        return [(each, self.bodies(db, each.key)) for each in rows]
+        """The run and all below it, each after its parent. One statement, so that rows and entries agree."""
+        sql = f"SELECT key, seq, body, runs.* FROM runs LEFT JOIN entries ON run = key WHERE key IN {TREE}"
+        found = sorted(db.execute(sql, (row.key,)).fetchall())
+        runs = [[*entries] for _, entries in itertools.groupby(found, lambda each: each[0])]
+        return [(Row(*run[0][3:]), [each[2] for each in run if each[1]]) for run in runs] or [(row, [])]
 
     def turns_before(self, db: Connection, row: Row) -> list[Row]:
         place = (row.scope, row.session, row.turn)
@@ -103,7 +113,7 @@ class Store:
 
     def bodies(self, db: Connection, key: int, skip: int = 0) -> list[str]:
         """A run's entries, still encoded, so that one unreadable run fails no transaction that it shares."""
-        sql = "SELECT body FROM entries WHERE run = ? ORDER BY seq LIMIT -1 OFFSET ?"
+        sql = "SELECT body FROM entries WHERE run = ? ORDER BY seq LIMIT 9223372036854775807 OFFSET ?"
         return [body for (body,) in db.execute(sql, (key, skip)).fetchall()]
 
     def decode(self, bodies: list[str]) -> list[Entry]:
@@ -132,7 +142,7 @@ class Store:
     ) -> tuple[Row, Lease | None]:
         """Makes the run and leases it. If the id is taken, returns that run and no lease."""
         row, made = self._create(db, scope, id, agent, session, started, self._holding(session) | {"parent": parent})
-        return row, self.leases.hold(row.key, row.epoch) if made else None
+        return row, self.leases.hold(row.key, row.epoch, bool(row.parent)) if made else None
 
     def submit(
         self,
@@ -167,17 +177,19 @@ class Store:
         self.lock_session(db, scope, session)
         made = db.execute(
             f"""INSERT INTO runs (turn, epoch, {", ".join(values)}) VALUES ({_NEXT_TURN}, 1, :{", :".join(values)})
-            ON CONFLICT DO NOTHING RETURNING *""",
+            ON CONFLICT DO NOTHING
+            RETURNING 0 /*pg + (SELECT count(*) FROM pruned WHERE scope = :scope AND id = :id) */, *""",
             values,
         ).fetchall()
-        if not made:  # another process has just made it
-            return self.rows(db, "WHERE scope = ? AND id = ?", scope, id)[0], False
-        row = Row(*made[0])
+        if not made or made[0][0]:  # another process has just made it, or pruned it
+            raise Again
+        row = Row(*made[0][1:])
         self._insert(db, row.key, started)
         return row, True
 
     def take(self, db: Connection, seen: Row, *, serve: bool = False) -> tuple[Row, Lease] | None:
         """Leases a run, unless it changed since it was seen."""
+        db.lock_trees(seen.key)
         taken = db.execute(
             f"""UPDATE runs SET status = :status, owner = :owner, expires = :expires, epoch = epoch + 1, due = NULL,
             turn = {self._turn_again(db, seen)}, served = {1 if serve else "served"}
@@ -188,10 +200,9 @@ class Store:
             return None
         row = Row(*taken[0])
         # A stalled owner's children must not spend what the new owner takes to be left.
-        db.execute(
-            f"UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE owner IS NOT NULL AND key IN {_BELOW}", (row.key,)
-        )
-        return row, self.leases.hold(row.key, row.epoch)
+        sql = f"UPDATE runs SET owner = NULL, epoch = epoch + 1 WHERE owner IS NOT NULL AND key > ? AND key IN {TREE}"
+        db.execute(sql, (row.key, row.key))
+        return row, self.leases.hold(row.key, row.epoch, bool(row.parent))
 
     def begin_turn(self, db: Connection, lease: Lease) -> None:
         sql = "UPDATE runs SET status = 'running' WHERE key = ? AND epoch = ? AND status = 'queued'"
@@ -199,6 +210,8 @@ class Store:
 
     def release(self, db: Connection, lease: Lease, ended: Ended) -> bool:
         """Ends the owner's work. False if the run was cancelled or taken over first, and so did not end this way."""
+        if lease.is_child:
+            db.lock_trees(lease.key)
         kept = db.execute(
             """UPDATE runs SET owner = NULL, status = CASE status WHEN 'cancelled' THEN status ELSE ? END
             WHERE key = ? AND epoch = ? RETURNING *""",
@@ -224,13 +237,13 @@ class Store:
 
     def cancel(self, db: Connection, scope: str, id: str) -> None:
         """Cancels a run that has not ended, and all below it."""
-        row = self.find(db, scope, id)
+        row = self.find_locked(db, scope, id)
         if not row or row.status not in ("queued", "running", "waiting", "failed"):
             return
         for columns in db.execute(
-            f"""UPDATE runs SET status = 'cancelled', due = NULL WHERE (key = ? OR key IN {_BELOW})
+            f"""UPDATE runs SET status = 'cancelled', due = NULL WHERE key IN {TREE}
             AND status IN ('queued', 'running', 'waiting', 'failed') RETURNING *""",
-            (row.key, row.key),
+            (row.key,),
         ).fetchall():
             self._insert(db, (each := Row(*columns)).key, Ended("cancelled", "cancelled"))
             self._follow_up(db, each)
@@ -238,6 +251,7 @@ class Store:
 
     def decide(self, db: Connection, key: int, decided: Decided) -> bool:
         """Records the first decision on a pending, and no other. A served run goes back into the queue."""
+        db.lock_trees(key)
         if first := self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}"):
             row = self.at(db, key)
             while row and row.parent:
@@ -301,6 +315,14 @@ class Store:
         return [Row(*row) for row in db.execute(f"SELECT * FROM runs {clause}", values).fetchall()]
 
 
+def _postgres(url: str) -> Database:
+    try:
+        from .postgres import Postgres
+    except ImportError as error:
+        raise ConfigError('A journal on PostgreSQL needs psycopg: pip install "tightrein[postgres]"') from error
+    return Postgres(url)
+
+
 _stores: dict[tuple[int, str], Store] = {}
 _opening: dict[int, threading.Lock] = {}
 scratch: ContextVar[Store | None] = ContextVar("scratch", default=None)  # in a dry run, it stands for every journal
@@ -311,10 +333,11 @@ def open_store(location: Location = None) -> Store:
     if store := scratch.get():
         return store
     path = os.fspath(location or os.environ.get("TIGHTREIN_DB") or DEFAULT_PATH)
-    if "://" in path:
-        scheme = path.partition("://")[0]
-        raise ConfigError(f'A journal is a SQLite file\'s path or ":memory:", not a {scheme}:// URL.')
-    if path != MEMORY:
+    if url := re.match(r"(?:.*?(\w*)://|(postgres(?:ql)?):/)", path):  # a Path drops one of the slashes
+        if not path.startswith(("postgresql://", "postgres://")):
+            given = "a Path" if url[2] else f"a {url[1]}:// URL"
+            raise ConfigError(f'A journal is a SQLite file\'s path, ":memory:" or a postgresql:// string, not {given}.')
+    elif path != MEMORY:
         path = os.path.abspath(os.path.expanduser(path))
     pid = os.getpid()
     with _opening.setdefault(pid, threading.Lock()):

@@ -63,6 +63,7 @@ class Memory:
         key, fact = self._key(scope), checked(Fact(topic, kind, text, _now()))
 
         def write(db: Connection) -> None:
+            facts.lock(db, key)
             older = on_topic(facts.held(db, key), fact.topic)
             facts.keep(db, key, replace(fact, topic=older.topic, at=max(fact.at, older.at)) if older else fact)
 
@@ -86,6 +87,7 @@ class Memory:
 
 def _forget(scope: str, topic: str | None, journal: Location) -> int:
     def write(db: Connection) -> int:
+        facts.lock(db, scope)
         gone = facts.held(db, scope)
         if topic is not None:
             if not (found := on_topic(gone, topic)):
