@@ -6,7 +6,7 @@ from pathlib import Path
 import tightrein
 from tightrein import errors, testing
 
-VALUES = """Agent Budget Call DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
+VALUES = """Agent Budget Call Cap DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
     Claim NearCopies Verdict confident corroborate evidence self_check supported vote

@@ -45,6 +45,7 @@ from .flows.waits import ask as ask, sleep as sleep
 from .flows.workflow import Workflow as Workflow, this_call as this_call, workflow as workflow
 from .gate.budget import Budget as Budget
 from .gate.call import Call as Call
+from .gate.caps import Cap as Cap
 from .gate.pending import Pending as Pending
 from .gate.rates import Rate as Rate
 from .gate.run import Run as Run, Saving as Saving, Step as Step, ToolStep as ToolStep

@@ -63,7 +63,7 @@ class Asker:
                 if not isinstance(answer, str):
                     policy.sent(prompt)
                     return answer
-                if not (steering.around_cost(choice, role) or policy.afford(choice.model)):
+                if answer == "cap" or not (steering.around_cost(choice, role) or policy.afford(choice.model)):
                     return answer
 
     def _by_rule(self, choice: Choice) -> Request:

@@ -176,7 +176,8 @@ class Loop:
         return not (alarm and alarm.stop) or step.key in record.stops or bool(record.answer(step.next))
 
     async def _stop(self, key: str, reason: str) -> Ended:
-        if self._gate.starved_by(reason):  # what is left is for the root's own last call
+        # What is left is for the root's own last call, or, under a cap, for other runs.
+        if reason == "cap" or self._gate.starved_by(reason):
             return Ended("stopped", reason)
         steering, instructions = self._asker.steering, self._setup.instructions
         text = await wrap_up(self._gate, f"{key}w", steering, instructions, self._conversation, reason)

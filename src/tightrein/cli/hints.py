@@ -36,6 +36,8 @@ def tell_how_to_continue(store: Store, run: Run[Any]) -> None:
             commands.append(command(verb, store, run.scope, run.id, *value, step=pending.step))
     due = min((pending.until for pending in run.pending if pending.until), default=None)
     when = f", {render.when_due(due)}" if due and not commands else ""
+    if run.reason == "cap":
+        when = f", once the cap has reset or is raised (see `{command('cap', store, None)}`)"
     target = [] if run._record.started.target else ["TARGET"]
     field = _BUDGET_FIELDS.get(run.reason or "") if run.status == "stopped" else None
     commands.append(command("resume", store, run.scope, *target, run.id, budget=field and f"{field}=NEW_TOTAL"))

@@ -101,6 +101,11 @@ class Limits:
         return Fit(cap if cap >= floor else 0, limit)
 
 
+def worst_cost(input: int, cap: int, price: Price) -> Money:
+    per_input, per_output = price.dearest
+    return Money.of(input * per_input + cap * per_output, price.input.currency)
+
+
 def _held(ceiling: int, per_input: int, per_output: int) -> int:
     """The wrap-up's share: at most a tenth of the ceiling, and nothing if that could not pay for one."""
     if ceiling // 10 < _LEAST_WRAP_UP_INPUT * per_input + _OUTPUT_FLOOR * per_output:

@@ -4,13 +4,16 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
 from typing import NamedTuple
 
 from ..errors import ConfigError
-from ..journal.balances import Books, Limit, Rule, moment, read_rules, worth
+from ..journal.balances import Books, Limit, Rule, limits_over, moment, read_rules, worth
 from ..journal.database import Connection
+from ..journal.spending import catch_up, keep
 from ..journal.store import Location, Store, open_store
 from ..money import Amount, Money
+from .holds import capped
 
 
 @dataclass(frozen=True, init=False)
@@ -98,38 +101,51 @@ class Balance(NamedTuple):
 def declare(store: Store, caps: Iterable[Cap]) -> None:
     """Sets these caps, and leaves any others as they are. It blocks, and reads the month's calls for a new one."""
     for cap in caps:
-        store.database.write(
-            lambda db: db.execute("INSERT INTO caps VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING", cap._rule)  # noqa: B023
-        )
+        if cap.daily is None and cap.monthly is None:
+            raise ConfigError('A Cap needs an amount to be set: Cap(daily="$50") or Cap(monthly="$800").')
+        keep(store, cap._rule)
+        capped.add(store)
 
 
-def standing(db: Connection, most: int = 20) -> list[Balance]:
-    """Each cap's balances. One for each scope gives a blank one, and those of the `most` scopes that spent most."""
-    rules, now, books = read_rules(db), time.time(), Books(db)
-    limits: list[tuple[str, Limit]] = []
-    for rule in rules:
+def standing(db: Connection, most: int = 20, *, scope: str | None = None) -> list[Balance]:
+    """The caps' balances: of the scopes' own, the `most` that are highest. With `scope`, only those above that one.
+
+    A cap on each scope also gives a blank balance, which is where a new scope starts.
+    """
+    rules, now, books = read_rules(db, None if scope is None else [scope]), time.time(), Books(db)
+    catch_up(books, save=False)
+    scopes = {rule.scope for rule in rules} | {account[1] for account in books.units}
+    names, blank = {rule.agent for rule in rules}, []
+    for rule in (rule for rule in rules if rule.each_scope and scope is None):
         for limit in (each for each in rule.limits("", now) if each.amount is not None):
-            if not rule.each_scope:
-                limits.append((limit.name, limit))
-                continue
             agent, _, zone, period = limit.account
+            sql = "SELECT scope FROM balances WHERE period = ? AND agent = ? AND zone = ? ORDER BY dollars DESC LIMIT ?"
+            scopes.update(each for (each,) in db.execute(sql, (period, agent, zone, most + 1)).fetchall())
             name = f"{limit.name} in each scope" if agent else "each scope"
-            limits.append((name, limit._replace(account=("\n", "", zone, period))))  # which no run is charged to
-            sql = """SELECT scope FROM balances WHERE period = ? AND agent = ? AND zone = ? AND scope != '' AND NOT
-                EXISTS (SELECT 1 FROM caps WHERE caps.scope = balances.scope AND caps.agent = balances.agent)
-                ORDER BY dollars DESC, scope LIMIT ?"""
-            for (scope,) in db.execute(sql, (period, agent, zone, most)).fetchall():
-                limits.append(((own := limit._replace(account=(agent, scope, zone, period))).name, own))
-    books.load(limit.account for _, limit in limits)
-    return [_balance(books, name, limit) for name, limit in limits]
+            blank.append(_balance(name, limit, {}, {}))
+    by_scope = {each: [*group] for each, group in groupby(rules, lambda rule: rule.scope)}
+    limits = {
+        limit: None
+        for each in (["", *sorted(scopes - {""})] if scope is None else [scope])
+        for limit in limits_over(by_scope.get("", []) + (by_scope.get(each, []) if each else []), each, names, now)
+        if limit.amount is not None
+    }
+    books.load(limit.account for limit in limits)
+    found = [
+        _balance(each.name, each, books.settled(each.account), books.flying.get(each.account, {})) for each in limits
+    ]
+    totals: dict[str, Money] = {}
+    for each in found:
+        totals[each.scope] = max(totals.get(each.scope, Money()), each.spent + each.held)
+    highest = sorted(totals.keys() - {""}, key=lambda each: (-totals[each], each))[:most]
+    return [each for each in found if not each.scope] + blank + [each for each in found if each.scope in highest]
 
 
-def _balance(books: Books, name: str, limit: Limit) -> Balance:
+def _balance(name: str, limit: Limit, spent: dict[str, int], held: dict[str, int]) -> Balance:
     assert limit.amount is not None
-    account, currency = limit.account, limit.amount.currency
-    spent = max(books.spent(account, currency), 0)
-    amounts = Money.of(spent, currency), Money.of(worth(books.flying.get(account, {}), currency), currency)
-    return Balance(name, limit.kind, limit.amount, *amounts, account[0].strip("\n"), account[1], limit.resets)
+    currency = limit.amount.currency
+    paid, flying = (Money.of(max(worth(units, currency), 0), currency) for units in (spent, held))
+    return Balance(name, limit.kind, limit.amount, paid, flying, *limit.account[:2], limit.resets)
 
 
 def take_alerts(db: Connection) -> list[str]:

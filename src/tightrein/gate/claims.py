@@ -16,6 +16,7 @@ from ..messages import Image
 from . import pictures
 from .budget import Budget
 from .gate import Gate
+from .holds import look_for_caps
 from .record import Record, fold
 from .run import Run, load_run
 from .stand_in import standing
@@ -74,7 +75,9 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             row, lease = store.create(
                 db, claim.scope, claim.id, claim.agent, claim.session, started, parent.row.key if parent else None
             )
-            store.keep_images(db, images if lease else {})
+            if lease:
+                store.keep_images(db, images)
+                look_for_caps(store, db)
             return row, lease
 
         if (made := await store.commits.submit(create)) and made[1]:
@@ -118,7 +121,8 @@ def _goes_on(run: Run[Any], claim: Claim, waited: bool) -> bool:
     if run.status == "failed":
         return not waited or run.reason == "interrupted"
     if run.status == "stopped":
-        return run.reason in ("cost", "tokens", "time", "steps") if claim.parent else not waited and claim.input is None
+        ran_out = run.reason in ("cost", "tokens", "time", "steps", "cap")
+        return ran_out if claim.parent else not waited and claim.input is None
     return run.status in ("queued", "running", "waiting")
 
 
@@ -132,6 +136,8 @@ def _is_gone(store: Store, parent: Gate | None, db: Connection) -> bool:
 
 def _take(store: Store, seen: Row, parent: Gate | None, serve: bool, db: Connection) -> tuple[Row, Lease, Tree] | None:
     taken = None if _is_gone(store, parent, db) else store.take(db, seen, serve=serve)
+    if taken:
+        look_for_caps(store, db)
     return taken and (*taken, store.tree(db, taken[0]))
 
 

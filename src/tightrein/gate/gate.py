@@ -11,6 +11,8 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from ..journal.database import Connection
 from ..journal.entries import (
     Decided,
@@ -28,6 +30,7 @@ from ..journal.leases import Lease
 from ..journal.store import Row, Store
 from .attempt import Attempt, Finish
 from .budget import Budget, Limits
+from .holds import alert_of_stop
 from .record import Record
 from .reservations import Flights
 from .run import Run, load_run
@@ -60,6 +63,7 @@ class Gate:
         self.checks_text = False  # whether code must see a reply before a stream does
         self.wraps_up = False  # whether a last call must be left room for
         self.bound_by: Gate | None = None  # whose budget last lowered a call's cap
+        self.capped = False  # once it has reserved against caps it goes on doing so, since nothing else counts it
         self.limits = Limits(Budget())
         self.uncommitted: list[Decided] = []  # what writes gave, in case the journal no longer takes our entries
         self.on_commit: Callable[[Gate, Entry], None] | None = None
@@ -196,11 +200,15 @@ class Gate:
         return run
 
     def starved_by(self, reason: str) -> "Gate | None":
-        """The run above, if it is that one's budget which stops this one."""
+        """The run above, if it is that one's budget which stops this one. A cap stops all up to the root."""
+        if reason == "cap":
+            return self._above[-1] if self._above else None
         return self.bound_by if reason in ("cost", "tokens") and self.bound_by is not self else None
 
     async def close(self, ended: Ended) -> Run[Any]:
         store, lease = self.store, self.lease
+        if (ended.status, ended.reason) == ("stopped", "cap"):
+            ended = self._naming_the_cap(ended)
         if self.stand_in:
             self.stand_in.saw(self, ended)
         if self.parent:
@@ -224,6 +232,12 @@ class Gate:
         if lease.failure:
             raise lease.failure
         return self.preview(ended) if current else await load_run(store, self.row.scope, self.row.id)
+
+    def _naming_the_cap(self, ended: Ended) -> Ended:
+        if (limit := self.flights.capped_by) and not self.parent:
+            alert_of_stop(self.store, limit)
+        said = limit.sentence("is reached") if limit else "A cap left no room for the rest."
+        return replace(ended, text=f"{ended.text.removesuffix(said).strip()}\n\n{said}".strip())
 
     def leave(self) -> None:
         """The owner's last act, however the run ended."""

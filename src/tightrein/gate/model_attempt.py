@@ -5,14 +5,19 @@ import time
 from functools import partial
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from ..errors import ProviderError, RunFailed
-from ..journal.entries import ModelIntent, ModelResult
+from ..journal.entries import ModelIntent, ModelResult, Waited
 from ..messages import Reply
 from ..money import Money, Price, Usage
-from .budget import Fit
+from .budget import Fit, worst_cost
 from .gate import Gate, Halt
+from .holds import REFUSED, Hold, capped
 from .record import Request
 from .reservations import fit_all
+
+_NO_PRICE = 'No price is known for "{}", so {} cannot hold. Pass Model(..., price=Price(input=..., output=...)).'
 
 log = logging.getLogger("tightrein")
 
@@ -63,10 +68,7 @@ def fit(gate: Gate, call: ModelCall, *, hold_back: bool, settled: bool = True) -
     now, bound = time.time(), call.input_bound
     price = call.price(bound, now, now + call.timeout)
     if price is None and any(each.limits.needs_price for each in gate.line):
-        raise RunFailed(
-            f'No price is known for "{call.name}", so a cost budget cannot hold. '
-            "Pass Model(..., price=Price(input=..., output=...))."
-        )
+        raise RunFailed(_NO_PRICE.format(call.name, "a cost budget"))
     return fit_all(gate, bound, call.cap, price, hold_back=hold_back, settled=settled), price
 
 
@@ -77,23 +79,59 @@ def _is_clear(gate: Gate, call: ModelCall, hold_back: bool) -> bool:
 
 
 async def send_once(gate: Gate, step: str, call: ModelCall, *, hold_back: bool) -> Request | ProviderError | str:
-    """The request that was answered, the provider's error, or the name of the budget field that left no room."""
-    gate.check()
-    while gate.flights.intents and not _is_clear(gate, call, hold_back):
-        await gate.off_the_clock("a reservation", gate.flights.until(lambda: _is_clear(gate, call, hold_back)))
-    (cap, limit), price = fit(gate, call, hold_back=hold_back, settled=False)
-    if not cap:
-        return limit
+    """The request that was answered, the provider's error, or what left no room: a budget's field, or "cap"."""
+    while True:
+        gate.check()
+        while gate.flights.intents and not _is_clear(gate, call, hold_back):
+            await gate.off_the_clock("a reservation", gate.flights.until(lambda: _is_clear(gate, call, hold_back)))
+        fitted, price = fit(gate, call, hold_back=hold_back, settled=False)
+        if not fitted.cap:
+            return fitted.limit
+        if not (gate.capped or gate.store in capped):
+            return await _attempt(gate, call, _intent(gate, step, call, fitted, price))
+        if outcome := await _under_caps(gate, step, call, fitted, price, hold_back):
+            return outcome
+
+
+async def _under_caps(
+    gate: Gate, step: str, call: ModelCall, fitted: Fit, price: Price | None, hold_back: bool
+) -> Request | ProviderError | str:
+    """Gives "" if the call must be fitted again: a relative took its room, or the price changed, while it waited."""
+    gate.capped, hold = True, Hold(gate, call.input_bound, fitted.cap, price)
+    earlier = len(gate.record.requests.get(step, ()))
+    try:
+        await hold.take(gate)
+        if limit := hold.bound_by:
+            if price is None:
+                raise RunFailed(_NO_PRICE.format(call.name, f"the cap on {limit.name}"))
+            gate.flights.capped_by, fitted = limit, Fit(hold.cap, "cap")
+        if not hold.cap:
+            gate.append(Waited(REFUSED + step))
+            return "cap"
+        now, price_now = fit(gate, call, hold_back=hold_back, settled=False)
+        if now.cap < hold.cap or price_now != price:
+            return ""
+        return await _attempt(gate, call, replace(_intent(gate, step, call, fitted, price), at=hold.at))
+    finally:
+        made = gate.record.requests.get(step, [])[earlier:]
+        hold.settle(made[0].charge.cost if made else None)
+
+
+def _intent(gate: Gate, step: str, call: ModelCall, fitted: Fit, price: Price | None) -> ModelIntent:
+    worst, opening = _worst_case(call.input_bound, fitted.cap, price), call.terms[0]
+    text = call.text and _unless_recorded(gate, step, call.text)
+    return ModelIntent(step, call.name, *worst, fitted.limit, opening, call.role, call.streamed, text, call.window)
+
+
+async def _attempt(gate: Gate, call: ModelCall, intent: ModelIntent) -> Request | ProviderError:
     opening, body = call.terms
-    worst, text = _worst_case(call.input_bound, cap, price), call.text and _unless_recorded(gate, step, call.text)
-    intent = ModelIntent(step, call.name, *worst, limit, opening, call.role, call.streamed, text, call.window)
     keep = None if opening in gate.openings else partial(gate.store.keep_opening, digest=opening, body=body)
     gate.append(intent)
     gate.flights.intents[gate] = intent
     try:
         await gate.commit(synced=True, beside=keep)
         gate.openings.add(opening)
-        return await _send(gate, call, intent) or gate.record.requests[step][-1]
+        return await _send(gate, call, intent) or gate.record.requests[intent.step][-1]
     finally:
         gate.flights.land(gate)
 
@@ -104,11 +142,7 @@ def _unless_recorded(gate: Gate, step: str, text: str) -> str:
 
 
 def _worst_case(input: int, cap: int, price: Price | None) -> tuple[Usage, Money | None]:
-    usage = Usage(input, cap, requests=1, estimated=1)
-    if price is None:
-        return usage, None
-    per_input, per_output = price.dearest
-    return usage, Money.of(input * per_input + cap * per_output, price.input.currency)
+    return Usage(input, cap, requests=1, estimated=1), worst_cost(input, cap, price) if price else None
 
 
 async def _send(gate: Gate, call: ModelCall, intent: ModelIntent) -> ProviderError | None:

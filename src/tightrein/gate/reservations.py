@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from ..journal.balances import Limit
 from ..journal.entries import ModelIntent
 from ..money import Price
 from .budget import Fit
@@ -17,6 +18,7 @@ class Flights:
 
     def __init__(self) -> None:
         self.intents: dict[Gate, ModelIntent] = {}  # a run makes one call at a time
+        self.capped_by: Limit | None = None  # the standing cap that last lowered or refused one
         self._queue = asyncio.Lock()
         self._landed = asyncio.Event()
 

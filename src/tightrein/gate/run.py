@@ -101,9 +101,10 @@ class Run(Generic[Out]):
         """Never empty: the answer, the best partial one, or what is awaited."""
         if self.status == "waiting":
             return "\n".join(map(str, self.pending)) or "Decided, and waiting to be resumed."
-        if self._ended and self._ended.text:
-            return self._ended.text
-        if self.status == "stopped" and (partial := self._record.partial_answer()):
+        said = self._ended.text if self._ended else ""
+        if said and (self.reason != "cap" or "\n\n" in said):  # a cap's sentence follows any partial answer
+            return said
+        if self.status == "stopped" and not said and (partial := self._record.partial_answer()):
             return partial
         why = f" ({self.reason})" if self.reason and self.reason != self.status else ""
         calls = [call for call in self.calls if call.status not in ("skipped", "repeat")]
@@ -111,7 +112,7 @@ class Run(Generic[Out]):
         if len(lines) > 20:
             lines[:-20] = [f"- ({len(lines) - 20} earlier calls)"]
         done = "\n".join(["Done so far:", *map(str.rstrip, lines)]) if lines else "No tool was run."
-        return f"The run is {self.status}{why}. {done}"
+        return f"{said or f'The run is {self.status}{why}.'} {done}"
 
     @property
     def usage(self) -> Usage:

@@ -24,6 +24,7 @@ _ADVICE = {
     "unknown write": "Find out whether it happened, then settle it with `tightrein resolve` and resume.",
     "divergence": "Resume with the earlier code, or reject the call or cancel the run.",
     "tool failure": "Mend the tool, or give it a fallback=.",
+    "cap": "Resume the run once the cap has reset, or raise it first with `tightrein cap`.",
     "error": "Mend what the message names, then resume.",
 }
 _KINDS = {
@@ -63,6 +64,8 @@ def why(run: Run[Any]) -> list[Finding]:
 
 def _source(run: Run[Any]) -> Run[Any]:
     """The run, or the one below it whose ending it merely passed on."""
+    if run.reason == "cap":
+        return run
     same = [child for child in run.children if run.reason and (child.reason, child.text) == (run.reason, run.text)]
     source = _source(same[-1]) if same and run.status != "cancelled" and run.reason != "interrupted" else run
     return run if run.reason in _FIELDS and _spent(source)[0] >= _spent(run)[0] else source
@@ -105,7 +108,7 @@ def _findings(run: Run[Any], source: Run[Any]) -> Iterator[Finding]:
 
 def _is_its_own(ending: Finding, run: Run[Any], source: Run[Any]) -> bool:
     """Not so for an ending that came up from a child, or down from a parent's budget, crash or cancellation."""
-    if _source(run) is not run or ending.kind in ("crash", "cancelled", "unfinished"):
+    if _source(run) is not run or ending.kind in ("crash", "cancelled", "unfinished", "cap"):
         return False
     shared = run.reason == source.reason != "steps" and _spent(run)[0] >= _spent(source)[0]
     return ending.kind != "budget" or (bool(ending.value) and not shared)
@@ -130,6 +133,8 @@ def _ending(run: Run[Any], symptoms: list[Finding]) -> Finding | None:
     if run.status not in ("failed", "stopped"):
         return None
     kind = _KINDS.get(reason, reason)
+    if kind == "cap" and record.ended:
+        return _finding(kind, run, last, record.ended.text.rpartition("\n\n")[2])
     if kind == "budget":
         (_, value, used), field = _spent(run), _FIELDS[reason]
         if not value:

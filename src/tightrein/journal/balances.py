@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 from ..errors import ConfigError
 from ..money import Money
 from .database import Connection
-from .leases import Leases
+from .leases import Lease, Leases
 
 TABLES = (
     """CREATE TABLE caps (
@@ -32,6 +32,7 @@ _KEPT = timedelta(days=62)
 _A_STATEMENT = 200
 
 Account = tuple[str, str, str, str]  # agent, scope, zone and period; "" is every agent, or every scope
+Sums = dict[Account, dict[str, int]]  # units by currency
 
 
 def moment(at: float, zone: str) -> datetime:
@@ -101,6 +102,16 @@ def read_rules(db: Connection, scopes: Iterable[str] | None = None) -> list[Rule
     return [Rule(*row) for row in db.execute(f"SELECT * FROM caps {where} ORDER BY 2, 1, 3", values).fetchall()]
 
 
+def any_caps(db: Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM caps LIMIT 1").fetchall())
+
+
+def add(sums: Sums, accounts: Iterable[Account], *costs: Money) -> None:
+    for units in (sums.setdefault(account, {}) for account in {*accounts}):
+        for cost in filter(None, costs):
+            units[cost.currency] = units.get(cost.currency, 0) + cost.units
+
+
 def worth(units: dict[str, int], currency: str) -> int:
     """Converting the negative rounds up."""
     return -sum(Money.of(-amount, billed).to(currency).units for billed, amount in units.items())
@@ -111,13 +122,15 @@ class Books:
 
     def __init__(self, db: Connection, leases: Leases | None = None) -> None:
         self.db, self._leases = db, leases
-        self.units: dict[Account, dict[str, int]] = {}  # by currency, spent and held together
+        self.units: Sums = {}  # spent and held together
+        self._fresh: Sums = {}
+        self._holds: list[tuple[object, ...]] = []
         self.alerts: list[str] = []
         self._alerted: dict[Account, list[str]] = {}
         self._stored: dict[Account, tuple[str, str]] = {}
 
-    def load(self, accounts: Iterable[Account]) -> None:
-        new = [*{*accounts} - self.units.keys()]
+    def load(self, *accounts: Iterable[Account]) -> None:
+        new = [*{each for group in accounts for each in group} - self.units.keys()]
         for start in range(0, len(new), _A_STATEMENT):
             part = new[start : start + _A_STATEMENT]
             where = " OR ".join(["(agent = ? AND scope = ? AND zone = ? AND period = ?)"] * len(part))
@@ -126,27 +139,28 @@ class Books:
         for account in new:
             self.units[account], self._alerted[account] = map(json.loads, self._stored.get(account, ("{}", "[]")))
 
-    def add(self, accounts: Iterable[Account], cost: Money) -> None:
-        for units in map(self.units.__getitem__, {*accounts}):
-            units[cost.currency] = units.get(cost.currency, 0) + cost.units
+    def is_live(self, key: int, owner: str | None, expires: float) -> bool:
+        return self._leases.is_live(key, owner, expires) if self._leases else bool(owner) and expires >= time.time()
+
+    def hold(self, id: str, lease: Lease, at: float, cost: Money, accounts: list[Account]) -> None:
+        self._holds.append((id, lease.key, lease.epoch, at, str(cost), json.dumps(accounts)))
+        add(self.units, accounts, cost)
+        add(self._fresh, accounts, cost)
 
     @cached_property
-    def flying(self) -> dict[Account, dict[str, int]]:
+    def flying(self) -> Sums:
         """What live owners hold. Any other hold counts as spent."""
-        held: dict[Account, dict[str, int]] = {}
+        held: Sums = {}
         sql = """SELECT key, owner, expires, cost, accounts FROM holds JOIN runs ON key = run
             WHERE runs.epoch = holds.epoch AND owner IS NOT NULL"""
-        for key, owner, expires, text, accounts in self.db.execute(sql).fetchall():
-            if self._leases.is_live(key, owner, expires) if self._leases else expires >= time.time():
-                cost = Money(text)
-                for account in json.loads(accounts):
-                    units = held.setdefault(tuple(account), {})
-                    units[cost.currency] = units.get(cost.currency, 0) + cost.units
+        for key, owner, expires, cost, accounts in self.db.execute(sql).fetchall():
+            if self.is_live(key, owner, expires):
+                add(held, map(tuple, json.loads(accounts)), Money(cost))
         return held
 
-    def spent(self, account: Account, currency: str) -> int:
-        held = self.flying.get(account, {})
-        return worth({billed: all - held.get(billed, 0) for billed, all in self.units[account].items()}, currency)
+    def settled(self, account: Account) -> dict[str, int]:
+        held, fresh = self.flying.get(account, {}), self._fresh.get(account, {})
+        return {name: units - held.get(name, 0) - fresh.get(name, 0) for name, units in self.units[account].items()}
 
     def alert(self, limit: Limit, *, stopped: bool = False) -> None:
         """Once for each period and amount: at the threshold, and when the first run is stopped."""
@@ -155,10 +169,10 @@ class Books:
             return
         currency, threshold = limit.amount.currency, max((limit.amount * limit.alert).units, 1)
         if stopped or worth(self.units[limit.account], currency) >= threshold:
-            spent = Money.of(self.spent(limit.account, currency), currency)
+            spent = Money.of(worth(self.settled(limit.account), currency), currency)
             if stopped or spent.units >= threshold:
                 alerted.append(mark)
-                what = "has stopped a run" if stopped else f"is {limit.alert * 100:g}% used"
+                what = "has stopped a run" if stopped else f"has reached its {limit.alert * 100:g}% mark"
                 self.alerts.append(limit.sentence(f"{what}, with {Money(f'{spent:.6f}')} spent"))
 
     def save(self) -> None:
@@ -171,6 +185,8 @@ class Books:
                 DO UPDATE SET units = excluded.units, alerted = excluded.alerted, dollars = excluded.dollars""",
                 [(*key, *texts[key], worth(self.units[key], "USD") / 1e18) for key in changed],
             )
+        if self._holds:
+            db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", self._holds)
         if self.alerts:
             db.executemany("INSERT INTO alerts VALUES (?, ?)", [(now, text) for text in self.alerts])
         if any(key not in self._stored for key in changed):  # a period has turned
