@@ -25,7 +25,7 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import caps, debugging, evals, hints, live, memory, render, replay, reports, schema, serve, targets, tune
+from . import caps, debugging, evals, hints, live, memory, render, replay, reports, schema, serve, targets, tokens, tune
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -232,6 +232,7 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
 
 app.command()(serve.serve)
 app.command()(serve.worker)
+app.add_typer(tokens.app, name="token")
 app.command()(debugging.why)
 app.command()(debugging.note)
 app.command()(debugging.notes)

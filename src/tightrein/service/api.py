@@ -1,12 +1,11 @@
 """The HTTP application."""
 
-import importlib.util
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
 from ..journal.tokens import digest
-from . import listing, runs
+from . import chat, console, events, listing, metrics, runs
 from .access import admin_token
 from .door import REFUSALS, Door, refusal
 from .host import Host
@@ -19,11 +18,12 @@ def build(host: Host) -> FastAPI:
         title="tightrein", version=version("tightrein"), docs_url=None, redoc_url=None, redirect_slashes=False
     )
     app.state.host, app.state.admin = host, digest(admin_token(host.settings.public_url))
+    app.state.watch, app.state.meter = events.Watch(host), metrics.Meter(host)
     app.add_middleware(Door, max_body=host.settings.max_body)
     for kind in REFUSALS:
         app.add_exception_handler(kind, refusal)
-    for module in (runs, listing):
+    for module in (runs, listing, events, metrics):
         app.include_router(module.router, responses={"4XX": {"model": Problem}, 503: {"model": Problem}})
-    if importlib.util.find_spec(f"{__package__}.console"):
-        app.include_router(importlib.import_module(f"{__package__}.console").router)
+    app.include_router(chat.router, responses={"4XX": {"description": "An error, in OpenAI's shape"}})
+    app.include_router(console.router)
     return app

@@ -20,8 +20,8 @@ from .host import QueueFull
 
 _DEEPEST = 64
 _UNFIT = re.compile("[\0\ud800-\udfff]")
-_STATUS = {ConfigError: 422, RunConflict: 409, SessionBusy: 409, AlreadyDecided: 409, QueueFull: 429}
-REFUSALS = (*_STATUS, HTTPException, RequestValidationError, JournalError, RunNotFound)
+_CONFLICTS = (RunConflict, SessionBusy, AlreadyDecided)
+REFUSALS = (*_CONFLICTS, ConfigError, QueueFull, HTTPException, RequestValidationError, JournalError, RunNotFound)
 
 log = logging.getLogger("tightrein")
 
@@ -39,7 +39,8 @@ async def refusal(request: Request, error: Exception) -> JSONResponse:
     elif isinstance(error, RunNotFound):
         status, why = 404, "The run was pruned."
     else:
-        status, why = next(code for kind, code in _STATUS.items() if isinstance(error, kind)), str(error)[:2000]
+        status = 409 if isinstance(error, _CONFLICTS) else 429 if isinstance(error, QueueFull) else 422
+        why = str(error)[:2000]
     if status in (429, 503):
         headers["Retry-After"] = "2"
     if not request.scope["path"].startswith("/v1/"):

@@ -2,8 +2,7 @@
 
 import base64
 import re
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from typing import Annotated, Any
@@ -13,7 +12,7 @@ from fastapi import APIRouter, HTTPException, Query
 
 from ..gate.record import fold
 from ..gate.run import Run
-from ..gate.tally import Spend, Tally
+from ..gate.tally import Tally
 from ..journal.database import Connection
 from ..journal.entries import Asked, ModelResult, Status
 from ..journal.store import Row, Store, Tree
@@ -89,10 +88,7 @@ def _items(store: Store, db: Connection, rows: list[Row]) -> list[RunItem]:
         key: (_field(last, "reason") or None, _field(first, "input")) for key, first, last in db.execute(sql).fetchall()
     }
     costs: dict[int, Money | None] = dict.fromkeys(keys, Money())
-    tallied = "family CROSS JOIN runs LEFT JOIN tallies ON tallies.run = runs.key"
-    for root, cost in charges(
-        store, db, f"{families(keys)} SELECT root, {{}} FROM {tallied} {{}} runs.key = family.key"
-    ):
+    for root, cost in _charges(store, db, keys):
         costs[root] = None if cost is None or (so_far := costs[root]) is None else so_far + cost
     return [item_of(row, *texts.get(row.key, (None, "")), costs[row.key]) for row in rows]
 
@@ -103,23 +99,18 @@ def _field(start: str | None, name: str) -> str:
     return msgspec.json.decode(found[1] + '"', type=str) if found else ""
 
 
-def charges(store: Store, db: Connection, query: str) -> list[tuple[Any, Money | None]]:
-    """What each model call cost, beside the query's own column: from tallies, and from the results after them."""
-    found: list[tuple[Any, Money | None]] = []
-    for label, body in db.execute(query.format("tallies.body", "WHERE tallies.run IS NOT NULL AND")).fetchall():
-        found += [
-            (label, _charge(each)) for each in msgspec.json.decode(body, type=Tally).spends if each.input or each.units
-        ]
-    later = """CROSS JOIN entries WHERE entries.run = runs.key AND seq > coalesce(upto, 0)
-        AND entries.body LIKE '{"kind":"model_result"%' AND"""
-    for label, body in db.execute(query.format("entries.body", later)).fetchall():
+def _charges(store: Store, db: Connection, keys: list[int]) -> Iterator[tuple[int, Money | None]]:
+    """What each model call under these roots cost: from tallies, and from the results that came after them."""
+    sql = f"{families(keys)} SELECT root, (SELECT body FROM tallies WHERE run = key) FROM family"
+    for root, body in db.execute(sql).fetchall():
+        for each in msgspec.json.decode(body, type=Tally).spends if body else ():
+            if each.input or each.units:
+                yield root, Money.of(each.units, each.currency) if each.currency else None
+    sql = f"""{families(keys)} SELECT root, body FROM family CROSS JOIN entries WHERE run = key
+        AND seq > coalesce((SELECT upto FROM tallies WHERE run = key), 0) AND body LIKE '{{"kind":"model_result"%'"""
+    for root, body in db.execute(sql).fetchall():
         if isinstance(result := store.decode([body])[0], ModelResult) and result.usage.requests:
-            found.append((label, result.cost))
-    return found
-
-
-def _charge(spend: Spend) -> Money | None:
-    return Money.of(spend.units, spend.currency) if spend.currency else None
+            yield root, result.cost
 
 
 @router.get("/pendings")
@@ -153,12 +144,9 @@ def _waiting(store: Store, scope: str | None, after: int, most: int, db: Connect
     rows = store.rows(db, f"{where} ORDER BY key LIMIT {_CHUNK}", after, *([] if scope is None else [scope]))
     sql = f"""{families([row.key for row in rows])} SELECT root, body FROM family CROSS JOIN entries
         WHERE entries.run = family.key AND (body LIKE '{{"kind":"asked"%' OR body LIKE '{{"kind":"imported"%')"""
-    asked, copies = defaultdict[int, bool](bool), set()
-    for root, body in db.execute(sql).fetchall():
-        if isinstance(entry := store.decode([body])[0], Asked):
-            asked[root] |= entry.call.effect != "timer"
-        else:
-            copies.add(root)  # it is decided in its own journal
-    found = [row for row in rows if asked[row.key] and row.key not in copies]
+    marks = [(root, store.decode([body])[0]) for root, body in db.execute(sql).fetchall()]
+    asked = {root for root, entry in marks if isinstance(entry, Asked) and entry.call.effect != "timer"}
+    asked -= {root for root, entry in marks if not isinstance(entry, Asked)}  # a copy is decided in its own journal
+    found = [row for row in rows if row.key in asked]
     last = found[most - 1] if found[most:] else rows[-1] if len(rows) == _CHUNK else None
     return [store.tree(db, row) for row in found[:most]], last

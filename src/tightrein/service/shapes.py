@@ -102,10 +102,8 @@ def cost_of(money: Money | None) -> Cost | None:
 
 
 def item_of(row: Row, reason: str | None, input: str, cost: Money | None) -> RunItem:
-    named = {"id": row.id, "scope": row.scope or None, "agent": row.agent, "session": row.session, "status": row.status}
-    return RunItem(
-        **named, reason=reason, created=datetime.fromtimestamp(row.created, UTC), input=input, cost=cost_of(cost)
-    )  # type: ignore[arg-type]
+    known = {"scope": row.scope or None, "reason": reason, "input": input, "cost": cost_of(cost)}
+    return RunItem.model_validate(row._asdict() | known)
 
 
 def pending_of(run: Run[Any], pending: Pending) -> PendingInfo:
@@ -117,14 +115,20 @@ def is_guarded(host: Host, row: Row) -> bool:
     return bool(row.parent) or row.agent not in host.runnables or "reasoning" in host.runnables[row.agent]._driver.held
 
 
+def text_of(host: Host, run: Run[Any], *, whole: bool = False) -> str | None:
+    """No guard has seen a cancelled run's text, which lists results, or a failed one's, which may quote an answer."""
+    if run.status in ("cancelled", "failed") and not whole and is_guarded(host, run._row):
+        return f"The run is {run.status}."
+    return None if run.status in ("queued", "running") else run.text
+
+
 def info_of(host: Host, run: Run[Any], *, whole: bool = False) -> RunInfo:
     """Unless `whole`, a guarded run shows no text but what it ended with. A tool's result may be a refused answer."""
     held, ended = not whole and is_guarded(host, run._row), run._ended
-    text = None if run.status in ("queued", "running") else run.text
     output = ended.output if ended and run.status == "done" and (ended.output == ended.text or not held) else ""
     return RunInfo(
         **vars(item_of(run._row, run.reason, run.input, run.cost)),
-        text="The run is cancelled." if held and run.status == "cancelled" else text,
+        text=text_of(host, run, whole=whole),
         output=_loaded(output) if output else None,
         usage=msgspec.structs.asdict(run.usage),
         calls=[] if held else run.calls,
