@@ -18,7 +18,7 @@ from tightrein.service.settings import Settings
 TOKEN = "test-token-0123456789abcdef"
 
 
-def until(condition, seconds=60):
+def until(condition, seconds=40):
     """Waits for a true value and returns it. The deadline only keeps a failure from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -6,6 +6,7 @@ import logging
 import os
 import socket
 import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -55,6 +56,8 @@ def serve(
     served = _host(target, db, Settings(slots, drain, max_queue, max_body, *words))
     with _listen(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        if not public_url and host in ("127.0.0.1", "::1", "localhost"):
+            served.settings = replace(served.settings, public_url=address)
         render.say(f"Serving {', '.join(served.runnables)} at {address}")
         asyncio.run(work(served, listener))
 
@@ -83,8 +86,11 @@ def _expiry(text: str | None) -> float | None:
 
 
 def _host(target: str, db: Db, settings: Settings) -> "Host":
+    from ..gate import caps
+    from ..service import notices
     from ..service.host import Host
 
+    notices.check(settings)
     with contextlib.redirect_stdout(sys.stderr):
         found, declared = targets.load_all(target)
     stores = {open_store(db or runnable.journal) for runnable, _ in found.values()}
@@ -99,6 +105,7 @@ def _host(target: str, db: Db, settings: Settings) -> "Host":
     log.handlers[:] = [handler := logging.StreamHandler()]
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     (store := stores.pop()).database.write(lambda _: None)  # so that a journal that cannot be used stops it now
+    caps.declare(store, [each for each in declared if isinstance(each, caps.Cap)])
     runnables = {name: runnable for name, (runnable, _) in found.items()}
     return Host(store, runnables, settings, declared, {name: spelling for name, (_, spelling) in found.items()})
 

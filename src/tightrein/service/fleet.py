@@ -10,6 +10,7 @@ import logging
 from typing import Any, cast
 
 import procrastinate
+import psycopg
 
 from ..errors import JournalError
 from ..journal import queue
@@ -86,14 +87,15 @@ async def _take_jobs(worker: Worker) -> None:
             await asyncio.wait([task])
 
     while True:
-        connector = procrastinate.PsycopgConnector(
-            conninfo=cast(Any, host.store.database).url, min_size=1, max_size=2, kwargs={"autocommit": True}, timeout=5
-        )
+        url = cast(Any, host.store.database).url
+        connector = procrastinate.PsycopgConnector(conninfo=url, min_size=1, max_size=2, timeout=5, configure=_set_up)
         app = procrastinate.App(connector=connector)
         app.task(name=_TASK)(visit)
+        # Without some periodic task, its worker also fails to notice that its listener has died.
+        tidy = app.task(name="tightrein.tidy", queue=queues[0], queueing_lock=queues[0], pass_context=True)(_tidy)
+        app.periodic(cron="* * * * *", periodic_id=queues[0])(tidy)
         try:
             async with app.open_async():
-                await _drop_stalled(app)
                 await app.run_worker_async(
                     queues=queues,
                     concurrency=host.settings.slots,
@@ -111,8 +113,13 @@ async def _take_jobs(worker: Worker) -> None:
         await asyncio.sleep(1)
 
 
-async def _drop_stalled(app: procrastinate.App) -> None:
+async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
+    await connection.set_autocommit(True)  # so that a frozen worker holds no job's lock
+
+
+async def _tidy(context: procrastinate.JobContext, timestamp: int) -> None:
     """A dead worker's jobs are only litter, since the sweep has made new ones."""
-    for job in await app.job_manager.get_stalled_jobs(task_name=_TASK, seconds_since_heartbeat=_STALLED_SECONDS):
+    jobs = context.app.job_manager
+    for job in await jobs.get_stalled_jobs(task_name=_TASK, seconds_since_heartbeat=_STALLED_SECONDS):
         with contextlib.suppress(procrastinate.exceptions.ConnectorException):  # another worker was first
-            await app.job_manager.finish_job(job, procrastinate.jobs.Status.ABORTED, delete_job=True)
+            await jobs.finish_job(job, procrastinate.jobs.Status.ABORTED, delete_job=True)
