@@ -22,6 +22,7 @@ from tightrein.gate.caps import standing, take_alerts
 from tightrein.insight.prune import prune
 from tightrein.insight.why import why
 from tightrein.journal.store import open_store
+from tightrein.testing import replay
 
 CENT = Price(0, 100)  # for a reply of 100 tokens; 10,000 tokens cost a dollar
 WORKER = """
@@ -240,6 +241,37 @@ def test_a_childs_cap_stops_its_parent_and_a_resume_takes_the_child_up_again(ser
     assert Cap(agent="clerk").remove()
     run = lead.resume(run.id)
     assert (run.text, run.children[0].status) == ("All done.", "done")
+
+
+@pytest.mark.parametrize("how", ["refused", "cut", "wrap-up", "child", "in a tool"])
+def test_a_run_that_met_a_cap_replays_and_so_does_its_resume(serve, how):
+    server = serve(lambda request: says("Half", finish="length", usage=(1, 90)) if how == "cut" else endless(request))
+    agent = clerk = agent_on(server, tools=[page], budget=Budget(steps=3 if how == "wrap-up" else 5))
+
+    @tool(effect="read")
+    async def look(input: str):
+        """Asks the clerk."""
+        return (await clerk.arun(input)).text
+
+    if how in ("child", "in a tool"):
+        inner = clerk if how == "child" else look
+        agent = Agent(serve([calls(inner.name, input="Look."), "All done."]).model(price=Price(0, 0)), tools=[inner])
+    Cap(daily="$0.009" if how == "cut" else "$0.02").set()
+    run = agent.run("Go.")
+    assert run.reason == ("steps" if how == "wrap-up" else "cap")
+    assert ((again := replay(agent, run.id)).diff, again.run.text[:84]) == ("", run.text[:84])
+    Cap(daily=1).set()
+    text = agent.resume(run.id).text
+    assert ((again := replay(agent, run.id)).diff, again.run.text[:84]) == ("", text[:84])
+
+
+def test_a_turn_that_a_cap_refused_is_not_sent_with_later_ones(serve):
+    agent = agent_on(server := serve(cent))
+    Cap(daily=0).set()
+    assert agent.run("Refused.", session="s").reason == "cap"
+    Cap().remove()
+    agent.run("Go.", session="s")
+    assert "Refused." not in json.dumps(server.requests)
 
 
 def test_relatives_that_reserve_together_still_keep_to_their_own_budget(serve):

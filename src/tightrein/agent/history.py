@@ -98,7 +98,7 @@ def ended_turn(run: Run[object]) -> list[Block]:
     blocks = turn.blocks(f"{run.status} ({run.reason})" if run.reason != run.status else run.status)
     # Whatever the provider or the budget would not take must not be sent again with every later turn.
     reason = run._record.last_reason
-    if reason in ("filter", "overflow", "cost", "tokens") and len(blocks) == 1:
+    if reason in ("filter", "overflow", "cost", "tokens", "cap") and len(blocks) == 1:
         return []
     messages = blocks[-1].messages
     for position, item in enumerate(messages):

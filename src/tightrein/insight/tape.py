@@ -13,6 +13,7 @@ from ..errors import ProviderError
 from ..gate.effects import ToolEffect
 from ..gate.frames import Parked, Starved, current
 from ..gate.gate import Gate, Halt
+from ..gate.holds import REFUSED
 from ..gate.model_attempt import ModelCall, fit
 from ..gate.record import Request
 from ..gate.run import Run
@@ -34,6 +35,7 @@ from ..journal.entries import (
     Told,
     ToolIntent,
     ToolResult,
+    Waited,
 )
 from ..models.prompt import Prompt
 from .differences import between, of_request, said
@@ -90,6 +92,7 @@ class Tape(StandIn):
         self._began = log[0][1].at
         ends = [n for n, (id, entry) in enumerate(log) if id == root and isinstance(entry, Ended)]
         log = log[: ends[0] + 1] if ends else [*log, (root, Ended("failed", "interrupted"))]  # its owner died
+        self._waits = {(id, entry.cause) for id, entry in log if isinstance(entry, Waited)}
         log = [(id, entry) for id, entry in log if _counts(entry) or self._began_and_was_dropped(id, entry)]
         # A child's start is a step of its parent's.
         self._events = [Event(self._parent(id, e) if isinstance(e, Started) else id, e) for id, e in log]
@@ -125,6 +128,9 @@ class Tape(StandIn):
         if self.diff or not _counts(entry):
             return
         event, record = self._next(id, step, type(entry)), self._runs[id]._record
+        if event and isinstance(entry, Ended) and entry.reason == event.entry.reason == "cap":  # no cap is set here
+            parts = entry.text.rpartition("\n\n")[:2], event.entry.text.rpartition("\n\n")[2:]
+            force_setattr(entry, "text", "".join(parts[0] + parts[1]))
         if not event:
             if not (gate.halted or isinstance(entry, Dropped | Told)):
                 self._differ(id, step, said(entry, gate.record))
@@ -143,6 +149,8 @@ class Tape(StandIn):
             event = self._next(id, step, ModelIntent)
             await self._wait(gate, self._upcoming(id))  # siblings must first have spent what they had then
             cap, limit = fit(gate, call, hold_back=hold_back)[0]
+            if cap and not event and (id, REFUSED + step) in self._waits:
+                return "cap"
             if not cap or (step == "m" and not event):
                 return limit or "cost"
             if not event or event.entry.model == RULE:
@@ -199,7 +207,7 @@ class Tape(StandIn):
             return result
         if step not in record.calls:
             self._stop(gate, step, said(effect.call))
-        if (end := self._upcoming(gate.row.id, Ended)) and end.entry.reason in ("cost", "tokens"):  # inside the tool
+        if (end := self._upcoming(gate.row.id, Ended)) and end.entry.reason in ("cost", "tokens", "cap"):  # inside it
             above = gate.parent and not self._next(gate.parent.row.id, record.started.step, ToolResult)
             gate.bound_by = gate.line[-1] if above else gate
             raise Starved(end.entry.reason)

@@ -173,7 +173,7 @@ async def _ask_all(kinds: list[Kind], models: Sequence[Model], gate: Gate, *_: o
                 score.steps, score.agreed = score.steps + 1, score.agreed + agreed
                 score.cost, score.was = score.cost + cost, score.was + (sent.attempt.charge.cost or 0)
     except Halt as halt:
-        if halt.reason not in ("cost", "tokens", "steps", "time"):
+        if halt.reason not in ("cost", "tokens", "steps", "time", "cap"):
             raise
         return Ended("stopped", halt.reason, f"Its budget of {halt.reason} ran out.")
     except ProviderError as error:
