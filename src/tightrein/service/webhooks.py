@@ -42,12 +42,13 @@ def check_settings(settings: Settings) -> None:
 async def send(run: Run[Any], event: str, settings: Settings) -> None:
     """Posts the run's state, signed as the Standard Webhooks specification says."""
     check(url := run._row.webhook or "", settings)
-    pending = run.pending[:_MOST_PENDINGS] if run.status == "waiting" else []
+    cost, waiting = run.cost, run.pending if run.status == "waiting" else []
+    pending = [{"step": p.step, "kind": p.kind, "tool": p.tool, "text": str(p)[:1000]} for p in waiting]
     state = {name: getattr(run, name) for name in ("id", "scope", "agent", "status", "reason")} | {
         "text": run.text[:_LONGEST_TEXT],
-        "truncated": len(run.text) > _LONGEST_TEXT or len(run.pending) > _MOST_PENDINGS,
-        "cost": None if run.cost is None else {"amount": f"{run.cost.amount:f}", "currency": run.cost.currency},
-        "pending": [{"step": p.step, "kind": p.kind, "tool": p.tool, "text": str(p)[:1000]} for p in pending],
+        "truncated": len(run.text) > _LONGEST_TEXT or len(pending) > _MOST_PENDINGS,
+        "cost": None if cost is None else {"amount": float(cost), "currency": cost.currency, "text": str(cost)},
+        "pending": pending[:_MOST_PENDINGS],
     }
     body, id, now = msgspec.json.encode(state), f"msg_{event}", str(int(time.time()))
     signed = signature(_key(), f"{id}.{now}.".encode() + body)

@@ -97,7 +97,7 @@ def _parts(text: str, room: int) -> Iterator[str]:
 
 
 async def post(name: str, url: str, body: bytes, headers: Mapping[str, str]) -> bytes:
-    """The start of the reply. Raises `ToolError` if the JSON was not taken, and `ConnectionError` if it may have been."""
+    """The start of the reply. Raises `ToolError` if the JSON was not taken, `ConnectionError` if it may have been."""
     from urllib.request import getproxies, proxy_bypass
 
     import aiohttp
