@@ -64,9 +64,10 @@ def _parts(target: str) -> tuple[str, str, str]:
 
 def _contents(source: str) -> Mapping[str, object]:
     if source.lower().endswith(_YAML):
-        from ..flows import nocode
+        from ..flows.nocode import parts
 
-        return nocode.load_yaml(source)
+        runnables, schedules = parts.load(source)
+        return {**runnables, "_schedules": schedules}
     if source.endswith(".py"):
         return vars(_from_file(Path(source)))
     if source in {app.name for app in pkgutil.iter_modules(apps.__path__)}:

@@ -13,6 +13,6 @@ def load_yaml(path: str | os.PathLike[str]) -> dict[str, Runnable[Any, Any]]:
 
     Raises `ConfigError`, naming the line and the fix. The file's MCP servers are started, and run until Python exits.
     """
-    from .parts import runnables
+    from .parts import load
 
-    return runnables(path)
+    return load(path)[0]

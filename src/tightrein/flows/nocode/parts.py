@@ -21,6 +21,7 @@ from ...models.routing import Route
 from ...tools.declare import Options, Tool, tool
 from ...tools.mcp import McpServer
 from ...tools.ready import hand_off
+from ..schedule import Schedule
 from . import conditions
 from .fields import record_of, type_of
 from .http import Request
@@ -36,7 +37,7 @@ _KINDS = ("tools", "knowledge", "mcp", "agents")
 log = logging.getLogger("tightrein")
 
 
-def runnables(path: str | os.PathLike[str]) -> dict[str, Runnable[Any, Any]]:
+def load(path: str | os.PathLike[str]) -> tuple[dict[str, Runnable[Any, Any]], list[Schedule]]:
     source = Source(Path(path))
     root = source.root
     with source.at(root), contextlib.ExitStack() as servers:
@@ -48,9 +49,10 @@ def runnables(path: str | os.PathLike[str]) -> dict[str, Runnable[Any, Any]]:
             with source.at(root["agents"], "app"):
                 raise ConfigError('"app" is the name by which the graph is run. Rename this agent.')
         made = {"app": graph(parts) if "graph" in root else next(iter(made.values()))} | made
+        schedules = [parts.schedule(name, spec, made) for name, spec in root.get("schedules", {}).items()]
         parts.make_the_rest()
         servers.pop_all()  # they are closed here only after a mistake
-    return made
+    return made, schedules
 
 
 class Parts:
@@ -59,7 +61,8 @@ class Parts:
         self._made: dict[tuple[str, str], Any] = {}
         self._making: list[tuple[str, str]] = []
         journal = self.text(self._root, "journal") if "journal" in self._root else None
-        self.journal = journal if journal in (None, ":memory:") else source.beside(str(journal)).absolute()
+        is_file = journal not in (None, ":memory:") and "://" not in str(journal)
+        self.journal = source.beside(str(journal)).absolute() if is_file else journal
         # Each name that can stand for tools: its section, its entry there, and which of a server's tools it is.
         self._names: dict[str, tuple[str, str, str | None]] = {"hand_off": ("tools of the library", "", None)}
         for kind in _KINDS:
@@ -86,6 +89,12 @@ class Parts:
         """The option, if it is given."""
         with self.source.at(spec.get("rate")):
             return {"rate": Rate(**spec["rate"])} if "rate" in spec else {}
+
+    def schedule(self, name: str, spec: dict[str, Any], made: dict[str, Runnable[Any, Any]]) -> Schedule:
+        with self.source.at(spec):
+            agent = made[self.source.known(spec, "agent", made, "agent") if "agent" in spec else "app"]
+            options = {key: spec[key] for key in ("zone", "scope", "catch_up") if key in spec}
+            return Schedule(spec["cron"], agent, self.text(spec, "input"), name=name, **options)
 
     def model(self, name: str) -> Model | Route:
         return self._once("models", name, lambda: route(self, self._root["models"], name))

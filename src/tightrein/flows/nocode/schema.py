@@ -294,6 +294,19 @@ SCHEMA = {
         ),
         mcp=_named("MCP servers by name.", _SERVER),
         models=_named("Models and routes, by a name of your own.", _A_MODEL),
+        schedules=_named(
+            "Runs at set times while the file is served, by name.",
+            _keys(
+                "A schedule.",
+                "cron input",
+                cron=_text('Such as "0 8 * * 1-5", in quotes.'),
+                input=_written("What each run is given."),
+                agent=_text("An agent's name. The default is the graph, or else the first agent."),
+                zone=_text("Such as Asia/Shanghai. The default is UTC."),
+                scope=_written("The user or tenant that the runs belong to."),
+                catch_up=_of(_LIFETIME, "A missed tick still runs this long after its time. The default is 1h."),
+            ),
+        ),
         graph=_keys(
             "Fixed steps. Its answer is the last node's result.",
             "nodes",
