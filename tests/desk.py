@@ -83,14 +83,14 @@ async def exchange(request: str) -> str:
 
 @dataclass
 class Ticket:
-    text: str
+    message: str
     kind: str = ""
     reply: str = ""
     drafts: int = 0
 
 
 async def draft(ticket):
-    return {"reply": (await support.arun(ticket.text)).text, "drafts": ticket.drafts + 1}
+    return {"reply": (await support.arun(ticket.message)).text, "drafts": ticket.drafts + 1}
 
 
 triage = Graph(

@@ -30,7 +30,7 @@ def timeline(run: Run[Any], runnable: object, start: int | None) -> dict[str, An
     sizes = [(key, asked.result.usage) for key in record.requests if (asked := record.answer(key)) and asked.result]
     return {
         **{name: getattr(run, name) for name in ("id", "scope", "agent", "session", "status", "reason", "input")},
-        "text": run._ended.text if run._ended else "",
+        "text": run.text if run.status in ("done", "stopped", "handed_off", "failed") else "",
         "cost": run.cost,
         "usage": run.usage,
         "budget": record.opened and record.opened.cost,
@@ -55,8 +55,8 @@ def timeline(run: Run[Any], runnable: object, start: int | None) -> dict[str, An
 
 def detail(run: Run[Any], key: str) -> dict[str, Any]:
     """A model call's request and reply, or a tool call's arguments and result, in full."""
-    if key in run._record.calls:
-        call = run.call(key)
+    call = run.call(key) if key in run._record.calls else next((each for each in run.calls if each.key == key), None)
+    if call:
         return {"arguments": call.arguments, "result": call.result}
     sent = request(run, key)
     messages = [{"role": "instructions", "text": sent.terms.instructions}, *map(_message, sent.messages)]
@@ -87,9 +87,8 @@ def _call(run: Run[Any], call: ToolStep) -> dict[str, Any]:
     decided = next(reversed(state.decided.values()), None) if state else None
     arguments = {name: _clip(to_text(value)) for name, value in call.arguments.items()}
     effect, result = state and state.call and state.call.effect, call.result
-    if effect == "node" and result and call.status == "ok":  # a patch of the state
-        changes = {name: value for way, part in read(result).items() if way != "drop" for name, value in part.items()}
-        result = to_text(changes) if changes else None
+    if effect == "node" and result and call.status == "ok":
+        result = _changes(result)
     return vars(call) | {
         "arguments": arguments,
         "result": result and _clip(result),
@@ -99,6 +98,15 @@ def _call(run: Run[Any], call: ToolStep) -> dict[str, Any]:
         "child": child and {"id": child[0].id, "cost": total(child[1].all_requests())[1]},
         "calls": [_call(run, run.call(key)) for key in _taken(run, f"{call.key}/")],
     }
+
+
+def _changes(patch: str) -> str:
+    """The fields of a graph's state that a node changed."""
+    try:
+        ways = read(patch)
+    except ValueError:  # an export has masked a number in it
+        return patch
+    return to_text(fields) if (fields := ways.get("set", {}) | ways.get("in", {})) else ""
 
 
 def _taken(run: Run[Any], prefix: str) -> Iterator[str]:

@@ -26,7 +26,8 @@ async function send(path, query, options) {
   connection.dispatchEvent(new Event(status === 401 ? "refused" : status ? "online" : "offline"));
   if (reply?.ok) return reply;
   const { detail } = (await reply?.json().catch(() => null)) ?? {};
-  throw Object.assign(new Error(status ? (detail ?? `HTTP ${status}`) : t("The service cannot be reached.")), { status });
+  const why = status ? (detail ?? `HTTP ${status}`) : t("The service cannot be reached.");
+  throw Object.assign(new Error(why), { status });
 }
 
 async function read(reply, signal) {
@@ -36,7 +37,8 @@ async function read(reply, signal) {
 }
 
 export const get = (path, query, signal) => read(send(path, query, { signal }), signal);
-export const post = (path, query, body = {}) => read(send(path, query, { method: "POST", body: JSON.stringify(body) }));
+export const post = (path, query, body = {}) =>
+  read(send(path, query, { method: "POST", body: JSON.stringify(body) }));
 
 /** Calls `onNews` whenever the run's server-sent events bring any. EventSource cannot send a header. */
 export async function listen(run, signal, onNews) {
@@ -51,6 +53,7 @@ export function watch(signal, seconds, place, work, { unseen = false } = {}) {
   document.addEventListener("visibilitychange", sooner, { signal });
   (async () => {
     while (!signal.aborted) {
+      const began = performance.now();
       again = false;
       try {
         if (unseen || !document.hidden) await work();
@@ -61,7 +64,8 @@ export function watch(signal, seconds, place, work, { unseen = false } = {}) {
         const why = error.status === 404 ? t("There is no such run, or this token cannot see it.") : error.message;
         if (waiting?.textContent !== why) waiting?.replaceWith((trouble = h("p.problem", { role: "alert" }, why)));
       }
-      if (!again) await new Promise((resolve) => setTimeout((wake = resolve), seconds * 1000));
+      const rest = Math.max(seconds * 1000, Math.min(4 * (performance.now() - began), 30_000)); // spares a busy service
+      if (!again) await new Promise((resolve) => setTimeout((wake = resolve), rest));
     }
   })();
   return sooner;

@@ -56,11 +56,12 @@ export default {
   // Costs
   "Cost and success": "费用与成功率", "Period": "时间范围", "Today": "今天", "Last 7 days": "近 7 天",
   "Last 30 days": "近 30 天", "Last 90 days": "近 90 天", "No runs in this period": "这段时间没有任务",
-  "Spent": "支出", "{0} a run": "平均每个任务 {0}", "{0} waiting": "{0} 个等待中", "Success rate": "成功率",
+  "Spent": "支出", "{0} a run": "平均每次 {0}", "{0} waiting": "{0} 个等待中", "Success rate": "成功率",
   "{0} handed off": "{0} 个转人工", "Median time": "耗时中位数", "95% within {0}": "95% 不超过 {0}", "Saved": "已节省",
   "Left out, since no price is known: {0}": "以下模型价格未知，未计入：{0}",
   "Up to {0} more for calls with no usage report": "另有调用未返回用量，至多再计 {0}",
   "Cost by day": "每日费用", "How runs ended": "每日任务结果", "Agents": "智能体", "Models": "模型", "Tools": "工具",
+  "Own cost": "自身费用",
   "Name": "名称", "Calls": "调用次数", "Errors": "出错次数", "Others": "其他", "As of {0}": "数据截至 {0}",
   "Standing budgets": "周期预算", "All runs": "全部任务", "Each scope": "每个租户", "{0} of {1}": "{0} / {1}",
   "Daily": "每日", "Monthly": "每月", "Resets {0}": "{0} 重置",

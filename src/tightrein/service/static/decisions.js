@@ -45,7 +45,8 @@ function decision(pending, words, onDecided) {
 
   function close(...outcome) {
     if (!form.parentNode) return;
-    const box = h(".outcome", { tabindex: -1, role: "status", style: { height: `${form.getBoundingClientRect().height}px` } }, outcome);
+    const style = { height: `${form.getBoundingClientRect().height}px` };
+    const box = h(".outcome", { tabindex: -1, role: "status", style }, outcome);
     const hadFocus = form.contains(document.activeElement);
     form.replaceWith(box);
     if (hadFocus) box.focus({ preventScroll: true });
@@ -54,12 +55,13 @@ function decision(pending, words, onDecided) {
 
   // A run leaves the list while it acts on another decision, so only the run itself can tell.
   async function check() {
-    const run = await get("runs/_", where(pending)).catch((error) => (error.status === 404 ? { pending: [], calls: [] } : null));
+    const pruned = (error) => error.status === 404 && { pending: [], calls: [] };
+    const run = await get("runs/_", where(pending)).catch(pruned);
     if (!run || form.ariaBusy || run.pending.some((each) => keyOf(each) === keyOf(pending))) return;
     const by = run.calls.find(({ key }) => key === step)?.decided_by;
     const typed = form.querySelector("input")?.value;
-    close(by ? t("Already decided by {0}", by) : run.status === "cancelled" ? t("The run was cancelled") : t("Already decided"),
-      typed && h("small", t("Not sent: {0}", typed)));
+    const why = run.status === "cancelled" ? t("The run was cancelled") : t("Already decided");
+    close(h("span", by ? t("Already decided by {0}", by) : why), typed && h("small", t("Not sent: {0}", typed)));
   }
 
   async function decide(action, value) {
@@ -79,11 +81,14 @@ function decision(pending, words, onDecided) {
     : kind === "unknown" ? t("Did {0} go through?", tool) : t("Approve {0}?", tool);
   const node = h("article.card.pending",
     h("div", h("h2", title),
-      facts(pending.agent, h("a", { href: runLink(where(pending)) }, prose(pending.run)), pending.scope && prose(pending.scope), moment(pending.since))),
+      facts(pending.agent, h("a", { href: runLink(where(pending)) }, prose(pending.run)),
+        pending.scope && prose(pending.scope), moment(pending.since))),
     words,
     kind !== "question" && Object.keys(pending.arguments).length > 0 &&
-      h(".arguments", h("small", kind === "unknown" ? t("It was called with") : t("It will run with exactly")), plain(pending.arguments)),
-    kind === "unknown" && h("p.note", t("Check in the other system first. If it did happen, running it again does it twice.")),
+      h(".arguments", h("small", kind === "unknown" ? t("It was called with") : t("It will run with exactly")),
+        plain(pending.arguments)),
+    kind === "unknown" &&
+      h("p.note", t("Check in the other system first. If it did happen, running it again does it twice.")),
     note && h("small", prose(note)),
     form);
   return { node, check, isOpen: () => Boolean(form.parentNode) };
@@ -95,15 +100,20 @@ function controls({ kind, arguments: { schema } }, decide) {
   const withText = (action, input) => () => input.reportValidity() && decide(action, input.value);
   if (kind === "approval") {
     const reason = field(t("Reason, if you reject"));
-    return [reason, h(".row", button(".danger", t("Reject"), withText("reject", reason)), button(".primary", t("Approve"), () => decide("approve")))];
+    return [reason, h(".row", button(".danger", t("Reject"), withText("reject", reason)),
+      button(".primary", t("Approve"), () => decide("approve")))];
   }
   if (kind === "unknown") {
     const result = field(t("Its result, if it happened"));
-    const retry = () => confirm(t("Run it again? Do so only if you are sure that it did not happen.")) && decide("retry");
-    return [result, h(".row", button("", t("No, run it again"), retry), button(".primary", t("Yes, it happened"), withText("resolve", result)))];
+    const retry = () =>
+      confirm(t("Run it again? Do so only if you are sure that it did not happen.")) && decide("retry");
+    return [result, h(".row", button("", t("No, run it again"), retry),
+      button(".primary", t("Yes, it happened"), withText("resolve", result)))];
   }
-  const options = schema.type === "boolean" ? [[false, t("No")], [true, t("Yes")]] : schema.enum?.map((each) => [each, plain(each)]);
-  if (options) return h(".row.choices", options.map(([value, label]) => button("", label, () => decide("answer", value))));
-  const answer = field(schema.properties ? t("JSON with {0}", Object.keys(schema.properties).join(", ")) : t("Your answer"));
+  const option = (value, label) => button("", label, () => decide("answer", value));
+  if (schema.type === "boolean") return h(".row.choices", option(false, t("No")), option(true, t("Yes")));
+  if (schema.enum) return h(".row.choices", schema.enum.map((value) => option(value, plain(value))));
+  const names = Object.keys(schema.properties ?? {}).join(", ");
+  const answer = field(names ? t("JSON with {0}", names) : t("Your answer"));
   return [answer, h(".row", h("button.primary", { onclick: withText("answer", answer) }, t("Send")))];
 }

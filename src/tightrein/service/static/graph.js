@@ -3,8 +3,10 @@ import { h, svg } from "./dom.js";
 import { t } from "./words.js";
 
 const [START, END, ROW, HEIGHT, GAP] = [" ", "END", 38, 32, 16]; // no node can have either name
+const ANSWERS = new Map([["True", t("Yes")], ["False", t("No")], ["…", t("Others")]]);
 const shorten = (text) => ([...text].length > 22 ? `${[...text].slice(0, 21).join("")}…` : text);
 const widthOf = (text, size) => [...text].reduce((sum, letter) => sum + size * (letter > "\u2e7f" ? 1 : 0.6), 0);
+const apart = (left, right) => (left.width + right.width) / 2 + GAP + left.room;
 const mean = (points) => points.reduce((sum, point) => sum + point.x, 0) / points.length;
 
 /** Gives each node a row below all that lead to it, leaving out the edges that close a loop. */
@@ -37,13 +39,24 @@ function place(points) {
       }
       const wanted = mean(row.sort((a, b) => a.x - b.x));
       row.reduce((left, point) => {
-        point.x = Math.max(point.x, left.x + (left.width + point.width) / 2 + GAP + left.room);
+        point.x = Math.max(point.x, left.x + apart(left, point));
         return point;
       });
       const drift = mean(row) - wanted;
       for (const point of row) point.x -= drift;
     }
   }
+  for (const row of rows.flatMap((row) => [row, row])) straighten(row);
+}
+
+/** A point that only continues the one above goes straight below it, where there is room. */
+function straighten(row) {
+  row.forEach((point, index) => {
+    if (point.above.length !== 1 || point.above[0].below.length !== 1) return;
+    const [left, right] = [row[index - 1], row[index + 1]];
+    const wanted = Math.max(point.above[0].x, left ? left.x + apart(left, point) : -Infinity);
+    point.x = Math.min(wanted, right ? right.x - apart(point, right) : Infinity);
+  });
 }
 
 function layOut({ start, edges: arrows }) {
@@ -56,7 +69,7 @@ function layOut({ start, edges: arrows }) {
   for (const [from, label, to] of [[START, null, start], ...arrows]) {
     const key = JSON.stringify([from, to]);
     const edge = joined.get(key) ?? { key, from: node(from), to: node(to), labels: [], branch: label != null };
-    if (label != null && label !== to) edge.labels.push({ True: t("Yes"), False: t("No") }[label] ?? label);
+    if (label != null && label !== to) edge.labels.push(ANSWERS.get(label) ?? label);
     joined.set(key, edge);
   }
   const [edges, points] = [[...joined.values()], [...nodes.values()]];
@@ -113,8 +126,9 @@ export function graph({ shape, path, status }) {
   const box = ({ name, title, x, row, width }) => {
     const [visits, y] = [walk.filter((each) => each === name).length, row * ROW];
     const here = status !== "done" && name === walk.at(-1) ? `here ${status}` : "";
+    const rx = [START, END].includes(name) ? 16 : 7;
     return svg("g", { class: `node ${visits ? "taken" : ""} ${here}` }, svg("title", name),
-      svg("rect", { x: x - width / 2, y: y - HEIGHT / 2, width, height: HEIGHT, rx: [START, END].includes(name) ? 16 : 7 }),
+      svg("rect", { x: x - width / 2, y: y - HEIGHT / 2, width, height: HEIGHT, rx }),
       svg("text", { x, y }, title),
       visits > 1 && svg("text", { class: "label visits", x: x - width / 2 - 13, y }, `×${visits}`));
   };

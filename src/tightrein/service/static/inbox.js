@@ -34,7 +34,8 @@ export function inboxPage({ signal }) {
     if (pendings.length && !cards.node.firstChild) put(below);
     await cards.update(pendings);
     clearing.disabled = !cards.closed().length;
-    put(below, !pendings.length && empty(t("Nothing is waiting for you"), t("Approvals and questions appear here as they come.")));
+    const hint = t("Approvals and questions appear here as they come.");
+    put(below, !pendings.length && empty(t("Nothing is waiting for you"), hint));
   });
   return [heading(t("Inbox"), clearing), cards.node, below];
 }

@@ -22,12 +22,14 @@ const may = (role) => !role || [role, "admin"].includes(me.role);
 const entitle = () => (document.title = `${count.textContent && `(${count.textContent}) `}${title} · tightrein`);
 
 function frame() {
-  const link = ([name, { title, role }]) => may(role) && h("a", { href: `#/${name}` }, title, name === "inbox" && count);
+  const link = ([name, { title, role }]) =>
+    may(role) && h("a", { href: `#/${name}` }, title, name === "inbox" && count);
   put(bar,
     h(".brand", h("img", { src: "static/icon.svg", alt: "", width: 24, height: 24 }), "tightrein"),
     me && h("nav", Object.entries(PAGES).map(link)),
     h("small", me && [me.name, me.scope].filter(Boolean).join(" · ")),
-    h("button.quiet", { onclick: switchLanguage, lang: language === "zh" ? "en" : "zh" }, language === "zh" ? "English" : "中文"),
+    h("button.quiet", { onclick: switchLanguage, lang: language === "zh" ? "en" : "zh" },
+      language === "zh" ? "English" : "中文"),
     me && h("button.quiet", { onclick: () => signOut() }, t("Sign out")));
 }
 
@@ -41,7 +43,7 @@ function signOut(why) {
   token.forget();
   sessionStorage.clear();
   leave();
-  const field = h("input", { type: "password", required: true, autocomplete: "current-password" });
+  const field = h("input", { type: "password", required: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
     signIn(field.value.trim());
@@ -81,7 +83,8 @@ function route() {
   }
   if (!me) return token.get() ? signIn(token.get()) : signOut();
   const [, name, id, search] = /^#\/([a-z]*)\/?([^?]*)\??(.*)/.exec(location.hash) ?? [];
-  const [page, query] = [Object.hasOwn(PAGES, name) ? PAGES[name] : PAGES.runs, Object.fromEntries(new URLSearchParams(search))];
+  const page = Object.hasOwn(PAGES, name) ? PAGES[name] : PAGES.runs;
+  const query = Object.fromEntries(new URLSearchParams(search));
   const go = (changes) => {
     const kept = Object.entries({ ...query, cursor: "", ...changes }).filter(([, value]) => value);
     location.hash = `#/${name || "runs"}?${new URLSearchParams(kept)}`;
@@ -92,11 +95,13 @@ function route() {
   main.className = page.narrow ? "narrow" : "";
   put(main, may(page.role) ? page.draw({ id: decode(id ?? ""), query, go, signal, may, me })
     : empty(t("This token cannot open this page"), t("Sign in with one that has the role {0}.", page.role)));
-  for (const link of bar.querySelectorAll("nav a")) link.ariaCurrent = PAGES[link.hash.slice(2)] === page ? "page" : null;
+  for (const link of bar.querySelectorAll("nav a")) {
+    link.ariaCurrent = PAGES[link.hash.slice(2)] === page ? "page" : null;
+  }
   entitle((title = page.title));
   scrollTo(0, 0);
-  // A filter that led here keeps the focus.
-  ([...main.querySelectorAll("[aria-label]")].find((each) => each.ariaLabel === used) ?? main.querySelector("h1"))?.focus();
+  const filter = [...main.querySelectorAll("[aria-label]")].find((each) => each.ariaLabel === used); // it led here
+  (filter ?? main.querySelector("h1"))?.focus();
 }
 
 function decode(text) {

@@ -7,22 +7,25 @@ import { OUTCOMES, t } from "./words.js";
 const HIDDEN = /([\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029\p{Cf}\p{Default_Ignorable_Code_Point}])/u;
 const DIRECTION = /(\p{Bidi_Control})/u;
 
-const reveal = (text, pattern) =>
-  text.split(pattern, 4001).length > 4000
-    ? text.replace(new RegExp(pattern, "gu"), (mark) => `[${codeOf(mark)}]`) // too many for an element each
-    : text.split(pattern).map((part, index) => (index % 2 ? h("mark", codeOf(part)) : part));
+function reveal(text, pattern) {
+  const parts = text.split(pattern);
+  if (parts.length < 2000) return parts.map((part, index) => (index % 2 ? h("mark", codeOf(part)) : part));
+  return parts.map((part, index) => (index % 2 ? `[${codeOf(part)}]` : part)).join(""); // too many for an element each
+}
 const codeOf = (mark) => `U+${mark.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}`;
 
 /** Prose keeps the joiners that emoji and some scripts need. */
 export const prose = (text) => h("bdi.text", reveal(text, DIRECTION));
 export const exact = (text) => h("bdi.text", reveal(text, HIDDEN));
 
+export const pair = (name, value) => h("div", h("dt", name), h("dd", value));
+
 /** Any JSON value, as names and values. */
 export function plain(value, depth = 0) {
   const entries = value && typeof value === "object" && depth < 5 ? Object.entries(value) : [];
   if (!entries.length) return exact(typeof value === "string" && value.trim() ? value : JSON.stringify(value));
   if (Array.isArray(value)) return h("ol.values", value.map((each) => h("li", plain(each, depth + 1))));
-  return h("dl.values", entries.map(([name, each]) => [h("dt", exact(name)), h("dd", plain(each, depth + 1))]));
+  return h("dl.values", entries.map(([name, each]) => pair(exact(name), plain(each, depth + 1))));
 }
 
 /** Text, which may hold JSON. */

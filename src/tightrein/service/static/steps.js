@@ -1,7 +1,7 @@
 // A run's steps, as a timeline.
 import { about, get } from "./api.js";
 import { h } from "./dom.js";
-import { badge, exact, facts, fold, plain, prose, readable, runLink } from "./parts.js";
+import { badge, exact, facts, fold, pair, plain, prose, readable, runLink } from "./parts.js";
 import { OUTCOMES, duration, moment, money, number, t } from "./words.js";
 
 const ROLES = {
@@ -17,7 +17,8 @@ function modelStep(run, { key, at, model, rule, text, calls, usage, cost, second
   const tokens = t("{0} in, {1} out", number(usage.input_tokens ?? 0), number(usage.output_tokens ?? 0));
   const price = usage.estimated ? t("{0} at most", money(cost)) : money(cost);
   return h(`li.step.${answered ? "model" : errors.length ? "failed" : "running"}`,
-    h(".line", h("strong", title), rule ? facts(t("Answered by a rule")) : facts(model, tokens, price, duration(seconds)),
+    h(".line", h("strong", title),
+      rule ? facts(t("Answered by a rule")) : facts(model, tokens, price, seconds >= 0.05 && duration(seconds)),
       h("time", moment(at))),
     errors.map((error) => h("p.problem", prose(error))),
     text && h(".said", readable(text)),
@@ -27,10 +28,10 @@ function modelStep(run, { key, at, model, rule, text, calls, usage, cost, second
 }
 
 function request(key, { messages, tools, body, exact: same }) {
-  const rows = messages.filter(({ text }) => text).map(({ role, text }) => [h("dt", ROLES[role]), h("dd", prose(text))]);
+  const rows = messages.filter(({ text }) => text).map(({ role, text }) => pair(ROLES[role], prose(text)));
   const proof = same ? t("Exact request, checked against its recorded digest") : t("Rebuilt request, unchecked");
   return h(".request", { tabindex: 0 },
-    h("dl.values", tools.length > 0 && [h("dt", t("Tools")), h("dd", tools.join(", "))], rows),
+    h("dl.values", tools.length > 0 && pair(t("Tools"), tools.join(", ")), rows),
     fold(`${key} body`, proof, async () => h("code", exact(body))));
 }
 

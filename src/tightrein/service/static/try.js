@@ -6,7 +6,8 @@ import { step } from "./steps.js";
 import { money, t } from "./words.js";
 
 // randomUUID is missing from a page that is served over plain HTTP.
-const newId = () => `try-${[...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36)).join("")}`;
+const newId = () =>
+  `try-${[...crypto.getRandomValues(new Uint32Array(2))].map((part) => part.toString(36)).join("")}`;
 
 export function tryPage({ query, go, signal, me }) {
   const [tools, body] = [h(".row"), h(".stack", loading())];
@@ -32,10 +33,13 @@ function conversation({ name, kind, description, input_schema: schema }, key, si
   const kept = JSON.parse(sessionStorage.getItem(key)) ?? { session: newId(), turns: [] };
   const chat = h("ol.chat", { "aria-live": "polite" }, kept.turns.map((each) => turn(each, signal)));
   const intro = empty(description || name, t("These are real runs: they cost money, and their tools act."));
-  const hint = schema.properties ? t("Text, or JSON with {0}", Object.keys(schema.properties).join(", ")) : t("Write a message");
+  const names = Object.keys(schema.properties ?? {}).join(", ");
+  const placeholder = names ? t("Text, or JSON with {0}", names) : t("Write a message");
   // Enter also confirms a word in a Chinese input method.
-  const onkeydown = (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 && onsubmit(event);
-  const field = h("textarea", { rows: 2, placeholder: hint, "aria-label": t("Write a message"), onkeydown, oninput: () => (id = newId()) });
+  const onkeydown = (event) =>
+    event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 && onsubmit(event);
+  const field = h("textarea", { rows: 2, placeholder, "aria-label": t("Write a message"), onkeydown });
+  field.oninput = () => (id = newId());
   const [trouble, form] = [h(".stack"), h("form.composer", { onsubmit }, field, h("button.primary", t("Send")))];
   let id = newId(); // the same text sent again, after an answer was lost, is the same run
 
