@@ -54,7 +54,7 @@ class Figures:
 
     def caps(self, scope: str | None) -> list[dict[str, Any]]:
         """A scope sees its own alone: a wider one would tell what others have spent."""
-        balances = self._store.database.read(lambda db: standing(db, 5 if scope is None else 1000))
+        balances = self._store.database.read(lambda db: standing(db, 5, scope=scope))
         return [
             each._asdict()
             | {
