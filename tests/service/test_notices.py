@@ -182,6 +182,15 @@ def test_an_approval_expires_and_its_run_goes_on_even_if_a_script_began_it(serve
     assert run._record.ended.at >= since + 1
 
 
+def test_an_expiry_that_is_set_later_reaches_runs_that_were_already_parked(serve, each_journal):
+    agent = Agent(serve([calls("refund", order="A1"), says("Nobody agreed.")]).model(), tools=[refund])
+    with serving(agent) as host:
+        submit(host, agent, "Refund A1", "t1")
+        settled(agent, "t1")
+    with serving(agent, expire=0.001):
+        assert status(agent, "t1", "done").calls[0].decided_by == "expiry"
+
+
 def test_an_unknown_and_a_question_are_told_but_never_expire():
     @tool(effect="write", approve=False)
     def pay() -> str:

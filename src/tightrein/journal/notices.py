@@ -13,6 +13,7 @@ TABLES: tuple[str, ...] = (
         run INTEGER NOT NULL, target TEXT NOT NULL, id TEXT NOT NULL, made REAL NOT NULL, due REAL, text TEXT,
         PRIMARY KEY (run, target, id))""",
     "CREATE TABLE ticks (schedule TEXT PRIMARY KEY, tick REAL NOT NULL, run_id TEXT NOT NULL)",
+    "CREATE TABLE expiries (agent TEXT PRIMARY KEY, seconds REAL NOT NULL)",  # what its parked runs were visited with
 )
 ALERTS = 0  # stands for the run of a notice that has none
 _SENDING_SECONDS = 60  # for which a sender has a notice to itself
@@ -48,6 +49,15 @@ def plan(db: Connection, notices: Iterable[Notice], due: float | None) -> None:
 def keep_alerts(db: Connection, texts: Iterable[str], targets: list[str]) -> None:
     now = time.time()
     plan(db, [Notice(ALERTS, each, secrets.token_hex(8), now, now, text) for text in texts for each in targets], now)
+
+
+def set_expiry(db: Connection, agent: str, seconds: float) -> None:
+    """After a change, has the workers look again at the runs that are already parked."""
+    sql = """INSERT INTO expiries VALUES (?, ?)
+        ON CONFLICT (agent) DO UPDATE SET seconds = excluded.seconds WHERE expiries.seconds != excluded.seconds"""
+    if db.execute(sql, (agent, seconds)).rowcount and seconds:
+        sql = "UPDATE runs SET due = ? WHERE status = 'waiting' AND parent IS NULL AND agent = ?"
+        db.execute(sql, (time.time(), agent))
 
 
 def tidy(db: Connection) -> None:

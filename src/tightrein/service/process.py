@@ -5,8 +5,10 @@ import contextlib
 import signal
 import socket
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
+from ..journal import notices
 from ..journal.sqlite import Sqlite
 from . import local_queue
 from .host import Host
@@ -26,9 +28,12 @@ async def work(host: Host, listener: socket.socket | None = None, stop: asyncio.
         from . import fleet
 
         deliver = fleet.deliver
+    for agent in host.runnables:
+        set_to = partial(notices.set_expiry, agent=agent, seconds=host.settings.expire or 0)
+        await asyncio.to_thread(host.store.database.write, set_to)
     server = _server(host) if listener else None
     serving = [asyncio.create_task(server.serve([listener]))] if server and listener else []
-    tasks = [asyncio.create_task(each) for each in (deliver(worker), _then_wait(host), stop.wait())]
+    tasks = [asyncio.create_task(each) for each in (deliver(worker), keep_time(host), stop.wait())]
     try:
         done, _ = await asyncio.wait([*tasks, *serving], return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -41,11 +46,6 @@ async def work(host: Host, listener: socket.socket | None = None, stop: asyncio.
         await asyncio.gather(*tasks, *serving, return_exceptions=True)
     for task in done:
         task.result()
-
-
-async def _then_wait(host: Host) -> None:
-    await keep_time(host)
-    await asyncio.Future()
 
 
 def _on_signal() -> asyncio.Event:
