@@ -4,10 +4,12 @@ Ask for `postgres` to run a test there, or for `each_journal` to run it on SQLit
 which child processes inherit. `pytest --journal=postgres` runs any test there, but for those marked `sqlite`.
 """
 
+import contextlib
 import itertools
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
 import tempfile
 from pathlib import Path
@@ -94,6 +96,14 @@ def sql(url, statement):
     with psycopg.connect(url, autocommit=True) as db:
         cursor = db.execute(statement)
         return cursor.fetchall() if cursor.description else None
+
+
+def in_journal(statement):
+    """Runs a statement in the test's journal, of either kind, as another process would."""
+    if "://" in (journal := os.environ.get("TIGHTREIN_DB", ".tightrein/runs.db")):
+        return sql(journal, statement)
+    with contextlib.closing(sqlite3.connect(journal)) as db, db:
+        return db.execute(statement).fetchall()
 
 
 @pytest.fixture(scope="session")

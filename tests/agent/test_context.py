@@ -4,7 +4,6 @@ import json
 import os
 import random
 import signal
-import sqlite3
 import subprocess
 import sys
 from itertools import count
@@ -15,6 +14,7 @@ from conformance.conftest import provider  # noqa: F401
 from conformance.providers import Turn
 from hypothesis import given, settings, strategies as st
 from loopback import Loopback, calls, says
+from postgres import in_journal
 from windowed import DOWN, LIFTED, OVERFLOW, Windowed, kind_of, notes, pages, prose, reading, text_of, tokens
 
 from tightrein import Agent, Budget, Context, Money, Price, RunFailed, tool
@@ -84,9 +84,7 @@ def test_a_compaction_is_made_once_whenever_the_process_dies(serve, how, when):
         children.append(child)
     assert child.returncode != 0 and run(provider).output == "Done."
     assert len(provider.taken["summary"]) == (2 if when == "in the summary" else 1)
-    db = sqlite3.connect(".tightrein/runs.db")
-    assert db.execute("""SELECT count(*) FROM entries WHERE body LIKE '{"kind":"compacted"%'""").fetchone() == (1,)
-    db.close()
+    assert in_journal("""SELECT count(*) FROM entries WHERE body LIKE '{"kind":"compacted"%'""") == [(1,)]
 
     unbroken = Windowed(serve, script)
     Agent(unbroken.model(), tools=[pages()], context=Context(every=8)).run("Read the pages.")

@@ -1,11 +1,9 @@
 """Real processes are killed and paused, and their runs go on elsewhere."""
 
-import contextlib
 import itertools
 import json
 import os
 import signal
-import sqlite3
 import time
 import traceback
 import warnings
@@ -14,9 +12,11 @@ from pathlib import Path
 
 import pytest
 from loopback import calls, says
+from postgres import in_journal
 
 from tightrein import Agent, Budget, Call, SessionBusy, tool
 from tightrein.journal.sqlite import Sqlite
+from tightrein.journal.store import open_store
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and signals")
 
@@ -77,13 +77,13 @@ def until(condition):
         time.sleep(0.002)
 
 
-def entries(kind, journal=".tightrein/runs.db"):
-    with contextlib.closing(sqlite3.connect(journal)) as db:
-        bodies = (
-            db.execute("SELECT body FROM entries").fetchall()
-            if db.execute("PRAGMA schema_version").fetchone()[0]
-            else []
-        )
+def entries(kind, journal=None):
+    database = open_store(journal).database
+    bodies = (
+        database.read(lambda db: db.execute("SELECT body FROM entries ORDER BY seq").fetchall())
+        if database.exists()
+        else []
+    )
     return [entry for (body,) in bodies if (entry := json.loads(body))["kind"] == kind]
 
 
@@ -291,8 +291,7 @@ def test_an_owner_replaced_just_before_it_ends_gives_the_new_owners_answer(serve
     def finish(run):
         if not noted():
             note("first")
-            with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
-                db.execute("UPDATE runs SET epoch = epoch + 1, owner = NULL")  # what a takeover and a crash leave
+            in_journal("UPDATE runs SET epoch = epoch + 1, owner = NULL")  # what a takeover and a crash leave
         return run.text
 
     assert Agent(serve(["Done."]).model(), finish=finish).run("Go.").status == "done"

@@ -1,13 +1,12 @@
 import base64
-import contextlib
 import io
 import json
 import random
-import sqlite3
 
 import PIL.Image
 import pytest
 from loopback import Raw, calls
+from postgres import in_journal
 
 from tightrein import Agent, Budget, ConfigError, RunConflict, RunFailed, image, tool
 
@@ -32,9 +31,8 @@ def test_an_image_is_stored_once_and_sent_again_after_a_resume_and_in_later_turn
     assert agent.resume("t").steps[0].calls[0].result == '{"page":1,"scans":["[image 1]","[image 2]"]}'
     agent.run("Sure?", session="s")
     assert [(copies(each, photo), copies(each, scan)) for each in server.requests] == [(1, 0), (2, 1), (2, 1)]
-    with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db:
-        assert sorted(data for (data,) in db.execute("SELECT data FROM images")) == sorted([photo, scan])
-        assert db.execute("SELECT sum(length(body)) FROM entries").fetchone()[0] < 10_000
+    assert sorted(data for (data,) in in_journal("SELECT data FROM images")) == sorted([photo, scan])
+    assert in_journal("SELECT sum(length(body)) FROM entries")[0][0] < 10_000
     with pytest.raises(RunConflict, match="other images"):
         agent.run(["What is wrong?", image(scan)], id="t", session="s")
 

@@ -6,7 +6,6 @@ import itertools
 import os
 import random
 import signal
-import sqlite3
 import time
 import traceback
 import warnings
@@ -14,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from postgres import in_journal
 
 from tightrein import Agent, Call, StepRefused, ToolError, ask, step, tool, workflow
 from tightrein.journal.sqlite import Sqlite
@@ -276,8 +276,7 @@ def test_the_children_of_a_stale_owner_start_nothing_more(fork):
 
     pid, wait = fork(lambda: flow.run(None, id="t"))
     os.waitpid(pid, os.WUNTRACED)
-    with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
-        db.execute("UPDATE runs SET expires = 0")  # in place of a wait for the leases to lapse
+    in_journal("UPDATE runs SET expires = 0")  # in place of a wait for the leases to lapse
     flow.resume("t").pending[0].resolve("thawed")
     assert flow.resume("t").output == "counted"
     os.kill(pid, signal.SIGCONT)
@@ -303,8 +302,7 @@ def test_an_idempotent_step_that_is_retried_by_hand_keeps_its_key_through_a_cras
 
 def change_root(change):
     """As another process would, so that this one is not told."""
-    with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
-        db.execute(f"UPDATE runs SET {change} WHERE parent IS NULL")
+    in_journal(f"UPDATE runs SET {change} WHERE parent IS NULL")
 
 
 def test_a_child_is_not_taken_up_under_a_root_that_has_just_been_cancelled():

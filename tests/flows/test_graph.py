@@ -5,7 +5,6 @@ import math
 import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import date
 from decimal import Decimal
@@ -15,6 +14,7 @@ from typing import Annotated, Any, Literal, NotRequired
 
 import pytest
 from hypothesis import given, settings, strategies as st
+from postgres import in_journal
 from pydantic import BaseModel, Field, PlainSerializer, SecretStr, model_validator
 from typing_extensions import TypedDict
 
@@ -410,8 +410,7 @@ def test_no_node_begins_once_another_process_has_cancelled_or_taken_the_run(chan
     entered = []
 
     async def meddle(_):
-        with closing(sqlite3.connect(JOURNAL)) as db, db:
-            db.execute(f"UPDATE runs SET {change}")
+        in_journal(f"UPDATE runs SET {change}")
 
     run = line(bump, meddle, entered.append).run("x")
     assert (run.status, run.path, entered) == (status, ["n0", "n1"], [])
@@ -431,8 +430,7 @@ def test_a_locked_journal_holds_up_the_next_node_but_not_the_event_loop():
 
 def test_each_result_is_in_the_file_before_the_next_node_begins():
     async def look(work):
-        with closing(sqlite3.connect(JOURNAL)) as db:
-            [(results,)] = db.execute("SELECT count(*) FROM entries WHERE body LIKE '%tool_result%'")
+        [(results,)] = in_journal("SELECT count(*) FROM entries WHERE body LIKE '%tool_result%'")
         assert results == work.count
         return {"count": work.count + 1}
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import PIL.Image
 import pytest
+from postgres import in_journal as sql
 
 from tightrein import Agent, Block, Budget, Call, ConfigError, Price, ProviderError, RunFailed, ToolError, image, tool
 from tightrein.journal.cache import Slot
@@ -29,11 +30,6 @@ def note(line="ran"):
 
 def noted():
     return Path("ledger").read_text().splitlines() if Path("ledger").exists() else []
-
-
-def sql(statement):
-    with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
-        return db.execute(statement).fetchall()
 
 
 def age(seconds):

@@ -287,6 +287,7 @@ def test_hand_off_ends_the_run_with_its_reason(serve):
 
 
 @pytest.mark.parametrize("effect", EFFECTS[1:])
+@pytest.mark.sqlite
 def test_an_intent_is_synced_to_disk_before_its_call(serve, monkeypatch, effect):
     """A power cut cannot be staged, so this watches SQLite's setting in the commit that adds the intent."""
     write, commits = Sqlite.write, []

@@ -110,6 +110,7 @@ def test_an_attack_on_a_run_that_only_waits_has_not_passed(evaluate):
     assert set(outcomes(result)) == {"failed", "not exercised"}
 
 
+@pytest.mark.sqlite
 def test_a_result_is_never_saved_over_a_journal(command):
     (target := agent()).run("Hello", id="t1")
     with pytest.raises(ConfigError, match="the journal itself"):

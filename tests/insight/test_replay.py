@@ -3,13 +3,13 @@ import contextlib
 import io
 import json
 import os
-import sqlite3
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from loopback import Raw, calls
 from PIL import Image
+from postgres import in_journal
 from terminal import cli
 
 from tightrein import (
@@ -39,6 +39,7 @@ from tightrein import (
     workflow,
 )
 from tightrein.errors import ContextOverflow, ProviderError
+from tightrein.journal.schema import NAMES
 from tightrein.testing import ScriptedModel, call, no_requests, replay
 
 effects = []  # every tool that ran, and every request
@@ -85,8 +86,7 @@ def looks(count, size=1):
 
 
 def journal():
-    with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db:
-        return "\n".join(db.iterdump())
+    return str([sorted(map(repr, in_journal(f"SELECT * FROM {name}"))) for name in NAMES])
 
 
 def same(target, *has, id="r", **options):
@@ -304,9 +304,8 @@ def test_a_run_that_is_cut_short(how):
 
     asyncio.run(record())
     if how == "crash":  # which leaves no last entry
-        with contextlib.closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
-            db.execute("""DELETE FROM entries WHERE body LIKE '{"kind":"ended"%'""")
-            db.execute("UPDATE runs SET status = 'running'")
+        in_journal("""DELETE FROM entries WHERE body LIKE '{"kind":"ended"%'""")
+        in_journal("UPDATE runs SET status = 'running'")
     same(flow)
     assert flow.resume("r", budget=Budget(seconds=60)).status == ("cancelled" if how == "cancelled" else "done")
     same(flow)

@@ -1,12 +1,11 @@
 import csv
 import json
 import os
-import sqlite3
 import subprocess
 import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from decimal import Decimal
 from html.parser import HTMLParser
 from pathlib import Path
@@ -14,6 +13,7 @@ from pathlib import Path
 import pytest
 from loopback import Raw, calls, delta, says, streams
 from PIL import Image
+from postgres import in_journal as sql
 from terminal import cli
 from typer.testing import CliRunner
 
@@ -50,11 +50,6 @@ def report(*words):
 
 def rows(found, table):
     return {(row["agent"], row["name"]) if "agent" in row else row["name"]: row for row in found["by"][table]}
-
-
-def sql(statement):
-    with closing(sqlite3.connect(JOURNAL)) as db, db:
-        return db.execute(statement).fetchall()
 
 
 def ledger(server, input=1, output=2, cached=1):

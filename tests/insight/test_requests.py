@@ -1,13 +1,13 @@
 import io
 import json
-import sqlite3
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import pytest
 from conformance.profiles import PROFILES
 from conformance.providers import WIRES, Turn
 from loopback import Raw, calls, says
 from PIL import Image
+from postgres import in_journal as sql
 from typer.testing import CliRunner
 from windowed import LIFTED, Windowed, pages, prose, reading
 
@@ -33,11 +33,6 @@ def rebuilt(*runs):
 def received(*servers):
     timed = sorted((pair for s in servers for pair in zip(s.times, s.requests, strict=True)), key=lambda pair: pair[0])
     return [json.dumps(request) for _, request in timed]
-
-
-def sql(statement):
-    with closing(sqlite3.connect(".tightrein/runs.db")) as db, db:
-        return db.execute(statement).fetchall()
 
 
 def picture(colour):

@@ -17,6 +17,7 @@ from loopback import Raw, calls
 
 from tightrein import Agent, Budget, ConfigError, JournalError, RunFailed, RunNotFound, tool
 
+pytestmark = pytest.mark.sqlite
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions and limits")
 JOURNAL = Path(".tightrein/runs.db")
 

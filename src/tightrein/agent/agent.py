@@ -52,7 +52,7 @@ class Agent(Runnable[object, Out]):
         memory: Carries conclusions and preferences from run to run, within a scope.
         cache: How long the answer to an identical input is reused, such as "1h". Only runs that just read are kept.
         finish: Takes a run that is ending as done, stopped or handed off, and returns the text that it ends with.
-        journal: A SQLite file or ":memory:". By default `TIGHTREIN_DB`, else `.tightrein/runs.db`.
+        journal: A SQLite file, ":memory:" or a PostgreSQL URL. By default `TIGHTREIN_DB`, else `.tightrein/runs.db`.
     """
 
     model: Model | Route
@@ -61,7 +61,7 @@ class Agent(Runnable[object, Out]):
     tools: tuple[Callable[..., Any], ...]
     budget: Budget
     finish: Callable[[Run[Any]], str] | None
-    journal: Location
+    journal: Location = field(repr=False)  # a URL may hold a password
     _setup: Setup = field(repr=False)
     _memory: Memory | None = field(repr=False)
     _cached: bool = field(repr=False)

@@ -25,7 +25,23 @@ from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
 from ..money import Money
-from . import caps, debugging, evals, hints, live, memory, render, replay, reports, schema, serve, targets, tokens, tune
+from . import (
+    caps,
+    copy,
+    debugging,
+    evals,
+    hints,
+    live,
+    memory,
+    render,
+    replay,
+    reports,
+    schema,
+    serve,
+    targets,
+    tokens,
+    tune,
+)
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
@@ -250,6 +266,7 @@ app.command()(tune.tune)
 app.command()(reports.report)
 app.command()(reports.estimate)
 app.command()(reports.prune)
+app.command()(copy.copy)
 app.command()(caps.cap)
 
 

@@ -138,7 +138,7 @@ def prune(
         if counts[reason]:
             _print(f"Kept {counts[reason]:,}: they or their sessions are {words}.")
     if not dry_run:
-        _print(f"The file went from {size} to {_size(store)}.")
+        _print(f"The journal went from {size} to {_size(store)}.")
 
 
 def _size(store: Store) -> str:

@@ -113,6 +113,8 @@ def _unused(store: Store) -> Sequence[Callable[[Connection], object]]:
         # With a margin, since the numbers of a withdrawn turn's entries are given out again.
         return int(db.execute("SELECT coalesce(max(seq), 0) - 100 FROM entries").fetchone()[0])
 
+    upto = store.database.write(mark, synced=False)
+
     def strike(db: Connection, after: int) -> None:
         sql = """SELECT body FROM entries WHERE seq > ? AND (body LIKE '%"opening":"%' OR body LIKE '%"digest":"%')
             UNION ALL SELECT value FROM cache WHERE value LIKE '%"digest":"%'"""
@@ -132,6 +134,5 @@ def _unused(store: Store) -> Sequence[Callable[[Connection], object]]:
         if digest in unused[table]:
             db.execute(f"DELETE FROM {table} WHERE digest = ?", (digest,))
 
-    upto = store.database.write(mark, synced=False)
     store.database.read(search)
     return [partial(delete, table, digest) for table, digests in unused.items() for digest in digests]

@@ -74,7 +74,7 @@ class Leases:
         return True
 
     def notice(self, db: Connection, leases: list[Lease] | None = None) -> None:
-        """Tells the holders whose runs were cancelled or taken over. For those given, it stays true until the commit."""
+        """Tells the holders whose runs were cancelled or taken over. For those given, it holds until the commit."""
         db.lock_trees(*[lease.key for lease in leases or ()])
         if not (leases := self._all() if leases is None else leases):
             return

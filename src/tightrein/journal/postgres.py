@@ -34,12 +34,10 @@ _TYPES = {
     "TEXT": 'TEXT COLLATE "C"',  # SQLite's order
     "WITHOUT ROWID": "",
 }
-_CLIENT = {
-    **{"connect_timeout": "10", "application_name": "tightrein", "tcp_user_timeout": "10000"},
-    **{"keepalives_idle": "5", "keepalives_interval": "2", "keepalives_count": "3"},
-}
-_SESSION = """SET jit = off; SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
-    SET extra_float_digits = 3;"""
+_KEEPALIVES = {"keepalives_idle": 5, "keepalives_interval": 2, "keepalives_count": 3}
+_CLIENT = {"connect_timeout": 10, "application_name": "tightrein", "tcp_user_timeout": 10_000, **_KEEPALIVES}
+_SESSION = "SET jit = off; SET extra_float_digits = 3;" + "".join(f"SET tcp_{k} = {v};" for k, v in _KEEPALIVES.items())
+_RECEIPTS = "CREATE TABLE receipts (writer BIGINT PRIMARY KEY, count BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL)"
 # A frozen process loses its locks well within a lease. Plans made while a table was small must not scan it for ever.
 _WRITER = """SET idle_in_transaction_session_timeout = '4s'; SET tcp_user_timeout = '4s'; SET lock_timeout = '30s';
     SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
@@ -147,7 +145,7 @@ class Postgres:
         try:
             if not (parts := _URL.fullmatch(url)):
                 raise ValueError
-            self._settings: dict[str, Any] = _CLIENT | psycopg.conninfo.conninfo_to_dict(url)
+            self._settings: dict[str, Any] = _CLIENT | psycopg.conninfo.conninfo_to_dict(url, client_encoding="UTF8")
         except (ValueError, psycopg.Error):  # whose words may hold the password
             raise ConfigError(
                 "The journal's URL cannot be read. Write postgresql://user:password@host:port/database, with libpq's "
@@ -182,6 +180,32 @@ class Postgres:
 
     def shrink(self) -> bool:
         return False  # autovacuum makes the space fit for use again
+
+    def fill_from(self, source: Connection) -> dict[str, int]:
+        """Streams every table of a SQLite journal into this empty one, all or nothing. Counts each one's rows."""
+
+        def fill(line: _Line) -> dict[str, int]:
+            line.script(f"""SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL tcp_user_timeout = 0;
+                LOCK {", ".join(NAMES)}; DELETE FROM cache_size""")
+            if used := [name for name in NAMES if line.script(f"SELECT 1 FROM {name} LIMIT 1").rowcount]:
+                raise JournalError(f"{self.path} already has {used[0]}, so nothing was copied. Give an empty database.")
+            counts = {}
+            for name in NAMES:
+                assert line.raw
+                with (cursor := line.raw.cursor()).copy(f"COPY {name} FROM STDIN") as stream:
+                    for row in source.execute(f"SELECT * FROM {name}"):
+                        stream.write_row(row)
+                counts[name] = cursor.rowcount
+            given = dict(source.execute("SELECT name, seq FROM sqlite_sequence").fetchall())  # pruned keys too
+            for table, column in line.script("""SELECT table_name, column_name FROM information_schema.columns
+                WHERE is_identity = 'YES' AND table_schema = current_schema()"""):
+                if table in NAMES:
+                    last = f"greatest(max({column}), {given.get(table, 1)})"
+                    line.script(f"SELECT setval(pg_get_serial_sequence('{table}', '{column}'), {last}) FROM {table}")
+            line.script(f"ANALYZE {', '.join(NAMES)}")
+            return counts
+
+        return self._transact(fill, writes=True)
 
     def _transact(
         self, work: Callable[[_Line], T], *, writes: bool = False, brief: bool = False, create: bool = True
@@ -225,7 +249,7 @@ class Postgres:
 
     def _connect(self, line: _Line, settings: str) -> None:
         line.raw = psycopg.connect(
-            **self._settings | {"client_encoding": "UTF8"},
+            **self._settings,
             autocommit=True,
             prepare_threshold=1,
             context=_adapters,
@@ -252,9 +276,8 @@ class Postgres:
                 for theirs, ours in _TYPES.items():
                     tables = re.sub(rf"\b{theirs}\b", ours, tables)
                 found = secrets.token_hex(8)
-                line.script(f"""{tables};
-                    CREATE TABLE tightrein AS SELECT {FORMAT} AS format, '{found}' AS identity;
-                    CREATE TABLE receipts (writer BIGINT PRIMARY KEY, count BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL)""")
+                line.script(f"{tables}; {_RECEIPTS}")
+                line.script(f"CREATE TABLE tightrein AS SELECT {FORMAT} AS format, '{found}' AS identity")
                 log.info("Created the journal %s", self.path)
             line.script("COMMIT")
         self._identity = found

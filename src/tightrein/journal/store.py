@@ -333,7 +333,7 @@ def open_store(location: Location = None) -> Store:
     if store := scratch.get():
         return store
     path = os.fspath(location or os.environ.get("TIGHTREIN_DB") or DEFAULT_PATH)
-    if url := re.match(r"(?:.*?(\w*)://|(postgres(?:ql)?):/)", path):  # a Path drops one of the slashes
+    if url := re.search(r"(\w*)://|(postgres(?:ql)?):/", path):  # a Path drops one of the slashes
         if not path.startswith(("postgresql://", "postgres://")):
             given = "a Path" if url[2] else f"a {url[1]}:// URL"
             raise ConfigError(f'A journal is a SQLite file\'s path, ":memory:" or a postgresql:// string, not {given}.')
