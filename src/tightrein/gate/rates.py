@@ -24,7 +24,7 @@ from .gate import Gate
 _RATE = re.compile(r" *(\d{1,3}(?:[,_]\d{3}){1,4}|\d{1,15}(?:\.\d{1,9})?) */ *(\d{0,6}) *([a-z]+) *")
 _PERIODS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _PERIODS |= {"h": 3600, "hour": 3600, "d": 86_400, "day": 86_400}
-_BATCH = 100  # the most calls that one transaction lets go
+_LEAST_BURST = 0.25  # seconds' worth, so that a waiter who wakes late loses nothing
 _LOOK_SECONDS = 1.0
 
 log = logging.getLogger("tightrein")
@@ -64,7 +64,7 @@ def _limit(name: str, text: object) -> Limit:
         count, period = float(match[1].replace(",", "")), int(match[2] or 1) * _PERIODS.get(match[3], 0)
         if count and period:
             # Spread out, since providers hold a limit for the minute over shorter times too.
-            return Limit(count / period, max(period / 20, buckets.LEAST_BURST))
+            return Limit(count / period, max(period / 20, _LEAST_BURST))
     raise ConfigError(f'Rate({name}={text!r:.80}) must be a count above zero per s, min, h or day, such as "600/min".')
 
 
@@ -124,10 +124,11 @@ class Line:
 
     async def _serve(self, store: Store, loop: asyncio.AbstractEventLoop) -> None:
         waiters, news, _ = self._queues[loop]
+        batch = 32  # how many are put to the journal at once
         try:
             while waiters:
                 news.clear()
-                front = [heapq.heappop(waiters) for _ in range(min(len(waiters), _BATCH))]
+                front = [heapq.heappop(waiters) for _ in range(min(len(waiters), batch))]
                 if not (front := [each for each in front if not each.turn.done()]):
                     continue
                 calls = [(each.limits, each.tokens) for each in front]
@@ -138,7 +139,7 @@ class Line:
                         if not each.turn.done():
                             each.turn.set_exception(error)
                     continue
-                self.paced, self.paused_until = grant.paced, grant.paused_until
+                self.paced, self.paused_until, batch = grant.paced, grant.paused_until, 2 * grant.calls + 32
                 for place, each in enumerate(front):
                     if place >= grant.calls and not each.turn.done():
                         heapq.heappush(waiters, each)
@@ -147,7 +148,7 @@ class Line:
                 if grant.wait and waiters:
                     # The jitter gives each process its chance, and lets several calls share a transaction.
                     with contextlib.suppress(TimeoutError):
-                        async with asyncio.timeout(grant.at + grant.wait - time.time() + random.uniform(0, 0.04)):
+                        async with asyncio.timeout(grant.at + grant.wait - time.time() + random.uniform(0, 0.03)):
                             await news.wait()
         finally:
             del self._queues[loop]

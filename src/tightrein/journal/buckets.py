@@ -11,7 +11,6 @@ from .database import Connection
 
 TABLES: tuple[str, ...] = ("CREATE TABLE buckets (key TEXT PRIMARY KEY, body TEXT NOT NULL)",)
 
-LEAST_BURST = 0.1  # seconds' worth, so that a waiter who wakes late loses nothing
 _FIRST_PACE = 20.0
 _HEADROOM = 1.15  # a refusal is free, and capacity that goes unused is lost
 _LEAST_PAUSE, _LONGEST_BACKOFF, _LONGEST_PAUSE = 0.1, 15.0, 60.0
@@ -96,8 +95,9 @@ def take(db: Connection, key: str, calls: list[tuple[Mapping[str, Limit], int]])
         elif bucket.pace and now > max(bucket.until, bucket.debts.get("pace", (0, 0))[1]) + 1 + 2 / bucket.pace:
             bucket.learnt = bucket.since = 0  # nobody was waiting, so the count would show demand and not supply
         count, wait = 0, max(bucket.until - now, 0)
-        for limits, tokens in () if wait else calls:
-            limits = {**limits, "pace": Limit(bucket.pace, LEAST_BURST)} if bucket.pace else limits
+        pace = {"pace": Limit(bucket.pace, _LEAST_PAUSE)} if bucket.pace else {}
+        for own, tokens in () if wait else calls:
+            limits = {**own, **pace}
             owed = {name: bucket.owed(name, limit, now) for name, limit in limits.items()}
             wait = max([0, *(owed[name] / limit.per_second - limit.burst for name, limit in limits.items())])
             if wait:
@@ -118,7 +118,7 @@ def correct(db: Connection, key: str, limit: Limit, tokens: int) -> None:
 def slow(db: Connection, key: str, sent: float, counted: bool, pause: float, tries: int) -> None:
     """Notes a refusal. Those of calls that were already on their way at an earlier one belong to its round."""
     with _changing(db, key) as (bucket, now):
-        bucket.passed -= counted
+        bucket.passed -= counted and sent > bucket.since
         if sent > bucket.refused:
             bucket.refused, bucket.judged, bucket.pace = now, False, bucket.pace or _FIRST_PACE
             # A large request that is refused again and again needs the small ones to leave it room.
