@@ -1,15 +1,18 @@
 """What the API takes and gives."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
 import msgspec
 from pydantic import BaseModel, Field
 
+from ..flows.workflow import Workflow
 from ..gate.pending import Pending
 from ..gate.run import Run, ToolStep
 from ..journal.entries import Status
 from ..journal.store import Row
+from ..jsontext import to_text
 from ..money import Money
 from .host import Host
 
@@ -107,7 +110,8 @@ def item_of(row: Row, reason: str | None, input: str, cost: Money | None) -> Run
 
 
 def pending_of(run: Run[Any], pending: Pending) -> PendingInfo:
-    return PendingInfo(run=run.id, scope=run.scope, agent=run.agent, tries=pending._tries, **vars(pending))
+    fields = vars(pending) | {"arguments": _shallow(pending.arguments)}
+    return PendingInfo(run=run.id, scope=run.scope, agent=run.agent, tries=pending._tries, **fields)
 
 
 def is_guarded(host: Host, row: Row) -> bool:
@@ -129,15 +133,30 @@ def info_of(host: Host, run: Run[Any], *, whole: bool = False) -> RunInfo:
     return RunInfo(
         **vars(item_of(run._row, run.reason, run.input, run.cost)),
         text=text_of(host, run, whole=whole),
-        output=_loaded(output) if output else None,
+        output=_loaded(host.runnables.get(run.agent), output) if output else None,
         usage=msgspec.structs.asdict(run.usage),
-        calls=[] if held else run.calls,
+        calls=[] if held else [replace(each, arguments=_shallow(each.arguments)) for each in run.calls],
         pending=[pending_of(run, each) for each in run.pending],
     )
 
 
-def _loaded(output: str) -> object:
+def _shallow(value: Any, depth: int = 64) -> Any:
+    """With all below this depth as JSON text, since pydantic writes no value that is nested very deeply."""
+    if not isinstance(value, dict | list):
+        return value
+    if not depth:
+        return to_text(value)
+    if isinstance(value, list):
+        return [_shallow(each, depth - 1) for each in value]
+    return {name: _shallow(each, depth - 1) for name, each in value.items()}
+
+
+def _loaded(runnable: object, output: str) -> object:
     try:
-        return msgspec.json.decode(output)
+        return (
+            output
+            if isinstance(runnable, Workflow) and runnable._output.is_text
+            else _shallow(msgspec.json.decode(output))
+        )
     except msgspec.DecodeError:
-        return output  # a workflow's that is annotated as text
+        return output
