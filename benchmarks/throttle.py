@@ -123,7 +123,7 @@ async def measure(case: Case, tasks: int, limit: int, turns: asyncio.Semaphore) 
         await runner.cleanup()
     figures = f"{failed} of {share[0] * case.processes}", f"{provider.used:.1%}", f"{provider.refused / tasks:.2f}"
     print("|", " | ".join(map(str, (*case, *figures))), "|", flush=True)
-    return failed < tasks / 1000 and provider.used >= 0.9
+    return failed < tasks / 1000 and (provider.used >= 0.9 or case.provider == "concurrency")
 
 
 async def main(options: argparse.Namespace) -> int:
@@ -136,7 +136,7 @@ async def main(options: argparse.Namespace) -> int:
     print("| Provider | Limit on | 429 | `Rate` | Processes | Failed | Used | 429s a task |\n" + "|---" * 8 + "|")
     turns = asyncio.Semaphore(options.together)
     met = await asyncio.gather(*(measure(case, options.tasks, options.limit, turns) for case in chosen))
-    print(f"\n{sum(met)} of {len(met)} cases had under 0.1% of tasks fail and used at least 90% of the limit.")
+    print(f"\n{sum(met)} of {len(met)} cases had under 0.1% of tasks fail and, if the limit is a rate, used 90% of it.")
     return not (met and all(met))
 
 

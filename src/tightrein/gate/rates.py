@@ -79,6 +79,7 @@ class _Waiter:
     limits: dict[str, Limit] = field(compare=False)
     tokens: int = field(compare=False)
     turn: "asyncio.Future[Grant]" = field(compare=False)
+    asked: "asyncio.Future[Grant] | None" = field(default=None, compare=False)
 
 
 class Line:
@@ -117,6 +118,8 @@ class Line:
             if not waiter.turn.done():
                 rest = asyncio.wait([waiter.turn], timeout=max(until - time.time(), 0))
                 await (gate.off_the_clock("rate limit", rest) if gate.record.opened else gate.within(None, rest))
+            if waiter.asked and not waiter.turn.done():  # a slow journal is not a full bucket
+                await asyncio.wait([waiter.asked])
             return waiter.turn.result() if waiter.turn.done() else None
         finally:
             if waiter.turn.cancel() and waiters and waiters[0] is waiter:
@@ -132,8 +135,11 @@ class Line:
                 if not (front := [each for each in front if not each.turn.done()]):
                     continue
                 calls = [(each.limits, each.tokens) for each in front]
+                asked = store.commits.submit(partial(buckets.take, key=self.key, calls=calls))
+                for each in front:
+                    each.asked = asked
                 try:
-                    grant = await store.commits.submit(partial(buckets.take, key=self.key, calls=calls))
+                    grant = await asked
                 except Exception as error:
                     for each in front:
                         if not each.turn.done():
