@@ -50,6 +50,7 @@ def serve(
     db: Db = None,
 ) -> None:
     """Serve a target's agents and workflows over HTTP, with a worker and the console."""
+    from ..service.access import admin_token
     from ..service.process import work
 
     words = (*(webhook_host or ()),), (*(notify or ()),), _expiry(expire), public_url
@@ -58,6 +59,7 @@ def serve(
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         if not public_url and host in ("127.0.0.1", "::1", "localhost"):
             served.settings = replace(served.settings, public_url=address)
+        admin_token(public_url or address)
         render.say(f"Serving {', '.join(served.runnables)} at {address}")
         asyncio.run(work(served, listener))
 
