@@ -19,7 +19,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "sqlite: reads or damages the SQLite file, so --journal=postgres skips it")
+    config.addinivalue_line("markers", "sqlite: rests on the SQLite file or its timing, so --journal=postgres skips it")
 
 
 @pytest.fixture(autouse=True)

@@ -137,5 +137,5 @@ def each_journal(request, folder, monkeypatch):
 def chosen_journal(request, folder):
     if request.config.getoption("journal") == "postgres" and "each_journal" not in request.fixturenames:
         if request.node.get_closest_marker("sqlite"):
-            pytest.skip("it is about the SQLite file")
+            pytest.skip("it rests on SQLite")
         request.getfixturevalue("postgres")

@@ -15,6 +15,7 @@ from loopback import calls, says
 from postgres import in_journal
 
 from tightrein import Agent, Budget, Call, SessionBusy, tool
+from tightrein.journal.database import close_all
 from tightrein.journal.sqlite import Sqlite
 from tightrein.journal.store import open_store
 
@@ -93,19 +94,20 @@ def turn(request):
 
 def around_commits(point):
     """Calls `point` before each transaction is committed, and after."""
-    write = Sqlite.write
+    kind = type(open_store().database)
+    write = kind.write
 
     def watched(self, work, **options):
         result = write(self, lambda db: (work(db), point())[0], **options)
         point()
         return result
 
-    Sqlite.write = watched
+    kind.write = watched
 
 
 @pytest.mark.parametrize("session", [None, "chat"])
 def test_killed_at_every_point_a_run_repeats_no_write_and_no_recorded_model_call(
-    serve, fork, monkeypatch, folder, session
+    serve, fork, monkeypatch, folder, session, request
 ):
     script = [
         says(None, ("look", {"n": 1}), ("look", {"n": 2}), ("upsert", {"n": 3})),
@@ -154,6 +156,9 @@ def test_killed_at_every_point_a_run_repeats_no_write_and_no_recorded_model_call
     for points in itertools.count():
         (folder / str(points)).mkdir()
         monkeypatch.chdir(folder / str(points))
+        if "TIGHTREIN_DB" in os.environ:
+            close_all()
+            monkeypatch.setenv("TIGHTREIN_DB", request.getfixturevalue("cluster").new_database())
         code = fork(lambda points=points: doomed(points)).wait()
         answered = {int(entry["step"]) - 1 for entry in entries("model_result") if "reply" in entry}
         sent, billed = len(server.requests), len(server.billed)

@@ -256,6 +256,7 @@ def test_a_cancel_from_another_process_reaches_the_children_and_their_running_wr
     assert sum(each.tool == "tick" and each.status == "ok" for each in calls_of(run)) == len(noted())
 
 
+@pytest.mark.usefixtures("each_journal")
 def test_the_children_of_a_stale_owner_start_nothing_more(fork):
     @tool(effect="write", approve=False)
     async def freeze() -> str:
@@ -305,6 +306,7 @@ def change_root(change):
     in_journal(f"UPDATE runs SET {change} WHERE parent IS NULL")
 
 
+@pytest.mark.usefixtures("each_journal")
 def test_a_child_is_not_taken_up_under_a_root_that_has_just_been_cancelled():
     pay, passes = tool(lambda: note("paid"), name="pay", effect="write"), itertools.count()
 
@@ -322,6 +324,7 @@ def test_a_child_is_not_taken_up_under_a_root_that_has_just_been_cancelled():
     assert flow.resume("t").status == "cancelled" and noted() == []
 
 
+@pytest.mark.usefixtures("each_journal")
 def test_every_write_that_was_running_when_the_lease_was_lost_is_recorded():
     together = asyncio.Barrier(3)
 

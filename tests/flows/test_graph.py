@@ -416,6 +416,7 @@ def test_no_node_begins_once_another_process_has_cancelled_or_taken_the_run(chan
     assert (run.status, run.path, entered) == (status, ["n0", "n1"], [])
 
 
+@pytest.mark.sqlite
 def test_a_locked_journal_holds_up_the_next_node_but_not_the_event_loop():
     order = []
 

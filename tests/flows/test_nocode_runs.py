@@ -193,6 +193,7 @@ def test_a_redirect_is_followed_only_within_its_origin_and_not_for_ever(service,
 
 
 @pytest.mark.parametrize("status", [200, 401, 500])
+@pytest.mark.sqlite
 def test_a_secret_that_is_sent_back_reaches_no_prompt_journal_or_log(service, use, caplog, status):
     shop = service(lambda got: Raw(status, {"saw": [got.path, got.headers["X-Shop"]]}))
     used = use(f"url: '{shop.url}/?k=${{SHOP}}', headers: {{X-Shop: '${{SHOP}}'}}")

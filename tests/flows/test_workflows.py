@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
+from postgres import in_journal
 from pydantic import BaseModel, Field, SecretStr
 
 from tightrein import (
@@ -424,6 +425,8 @@ def test_a_tools_arguments_are_validated_without_being_spoilt():
 
 
 def journal_bytes():
+    if not Path(".tightrein").exists():
+        return str(in_journal("SELECT body FROM entries")).encode()
     return b"".join(path.read_bytes() for path in Path(".tightrein").iterdir())
 
 

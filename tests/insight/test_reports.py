@@ -308,6 +308,7 @@ def ids():
     return {id for (id,) in sql("SELECT id FROM runs WHERE parent IS NULL")}
 
 
+@pytest.mark.usefixtures("each_journal")
 def test_prune_takes_only_what_is_old_and_finished(serve, ago):
     server = serve(clerk)
     agent = Agent(server.model(), tools=[track, refund])
@@ -348,6 +349,7 @@ def test_prune_takes_only_what_is_old_and_finished(serve, ago):
     assert agent.run("Hello", id="done", scope="other").status == "done"
 
 
+@pytest.mark.usefixtures("each_journal")
 def test_prune_frees_space_and_shared_rows_beside_a_live_run(serve, ago):
     for name in ("own", "shared", "cached"):
         Image.frombytes("RGB", (400, 400), os.urandom(480_000)).save(f"{name}.png")
@@ -363,15 +365,15 @@ def test_prune_frees_space_and_shared_rows_beside_a_live_run(serve, ago):
     live = threading.Thread(target=agent.run, args=[["Look", image("shared.png")]], kwargs={"id": "live"})
     live.start()
     assert began.wait(30)
-    sql("PRAGMA wal_checkpoint")
-    before, said = JOURNAL.stat().st_size, cli("prune", "--older-than", "1ms").stdout
+    before = JOURNAL.exists() and sql("PRAGMA wal_checkpoint") and JOURNAL.stat().st_size  # only a file shrinks
+    said = cli("prune", "--older-than", "1ms").stdout
     assert "Deleted: runs 11," in said and "Kept 1" in said
-    assert JOURNAL.stat().st_size < before - 2_200_000
+    assert not before or JOURNAL.stat().st_size < before - 2_200_000
     assert sql("SELECT (SELECT count(*) FROM images), (SELECT count(*) FROM openings)") == [(2, 1)]
     finish.set()
     live.join()
     assert [each.measure for each in agent.resume("live").savings] == ["tool cache"]
-    assert agent.resume("live").status == "done" and sql("PRAGMA integrity_check") == [("ok",)]
+    assert agent.resume("live").status == "done" and (not before or sql("PRAGMA integrity_check") == [("ok",)])
 
 
 @pytest.mark.parametrize(
@@ -382,7 +384,7 @@ def test_prune_frees_space_and_shared_rows_beside_a_live_run(serve, ago):
         ("prune --older-than 6m", "minutes, not months"),
         ("report --audit a.txt", ".csv or .json"),
         ("report --html no/page.html", "cannot be written"),
-        (f"report --html {JOURNAL}", "the journal itself"),
+        pytest.param(f"report --html {JOURNAL}", "the journal itself", marks=pytest.mark.sqlite),
         ("estimate --per-day 0", "above 0"),
         ("estimate --per-day 9 --steps 3", "both --steps and --prompt"),
         ("estimate --per-day 9 --agent nobody", "no such run"),

@@ -198,6 +198,6 @@ def test_instructions_are_stored_once_and_a_summarised_run_stays_under_four_time
     agent = Agent(model.model(), instructions=prose(5_000), tools=[pages()], context=Context(every=4), budget=LIFTED)
     text = sum(len(call.result) for _ in range(2) for call in agent.run("Read.").calls)
     assert len(sql("SELECT 1 FROM openings")) <= 3  # before and after there are handles, and the summary's
-    assert sql("SELECT sum(length(body)) FROM (SELECT body FROM entries UNION ALL SELECT body FROM openings)") < [
+    assert sql("SELECT sum(length(body)) FROM (SELECT body FROM entries UNION ALL SELECT body FROM openings) AS b") < [
         (4 * text,)
     ]
