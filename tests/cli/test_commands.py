@@ -55,6 +55,7 @@ def until(condition):
 
 
 @pytest.mark.parametrize("target", ["app.py:agent", "app:agent"])
+@pytest.mark.sqlite
 def test_the_answer_goes_to_stdout_and_progress_to_stderr(app, target):
     app([says(None, ("page", {"n": 1}), usage=(1000, 500)), "All read."])
     done = cli("run", target, "read it")

@@ -196,6 +196,18 @@ def test_many_leases_are_renewed_and_only_the_cancelled_one_is_told():
     pytest.fail("Some leases were not renewed.")
 
 
+def test_a_long_commit_renews_the_leases_itself(monkeypatch):
+    monkeypatch.setattr("tightrein.journal.commits._LONG_SECONDS", -1)
+    store, started = open_store(), Started("Go.", "salt", False, "", None, (), "")
+    row, _lease = store.database.write(lambda db: store.create(db, "", "r", "a", None, started, None))
+
+    async def commit():
+        store.commits.submit(lambda db: db.execute("UPDATE runs SET expires = 0"))
+        return await store.commits.submit(lambda db: store.at(db, row.key))
+
+    assert asyncio.run(commit()).expires >= row.expires
+
+
 def test_the_commands_read_export_import_and_prune(serve):
     agent = shipper(serve(shipping))
     for id in ("old", "parked"):

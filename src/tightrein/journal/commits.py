@@ -5,6 +5,7 @@ import contextlib
 import functools
 import queue
 import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 
 _GATHER_SECONDS = 0.002
 _IDLE_SECONDS = 10
+_LONG_SECONDS = 2
 _COMMITS_HERE = 128  # in a row; only the thread's commits checkpoint the log
 
 
@@ -133,7 +135,13 @@ class Commits:
         db.lock_trees(*[lease.key for lease, _, _ in rows if lease.is_child])  # an append locks its own run's row
         if rows and db.append([(lease.key, lease.epoch, intent, body) for lease, intent, body in rows]) != len(rows):
             self._leases.notice(db, [row[0] for row in rows])
-        return [work and work(db) for work, _ in batch.jobs]
+        results, renewed = [], time.monotonic()
+        for work, _ in batch.jobs:
+            results.append(work and work(db))
+            if work and time.monotonic() - renewed > _LONG_SECONDS:  # a long commit keeps the leases' thread out
+                self._leases.renew(db)
+                renewed = time.monotonic()
+        return results
 
     def _finish(self, batch: _Batch, results: list[Any]) -> None:
         for (_, future), result in zip(batch.jobs, results, strict=True):

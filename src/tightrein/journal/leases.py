@@ -91,7 +91,7 @@ class Leases:
         with self._lock:
             return list(self._held.values())
 
-    def _renew(self, db: Connection) -> bool:
+    def renew(self, db: Connection) -> bool:
         """False if a row was passed over. Waiting for one that another process has locked could cost all the leases."""
         ours = f"FROM runs WHERE owner = ? AND key IN {KEYS}"
         values = (self.owner, str([lease.key for lease in self._all() if not lease.lost]))
@@ -109,7 +109,7 @@ class Leases:
                     return
             # The owner learns of a broken journal from its next append.
             with contextlib.suppress(JournalError):
-                if time.monotonic() - renewed >= _RENEW_SECONDS and self._database.write(self._renew, synced=False):
+                if time.monotonic() - renewed >= _RENEW_SECONDS and self._database.write(self.renew, synced=False):
                     renewed = time.monotonic()
                 self._database.read(self.notice, brief=True)
 
