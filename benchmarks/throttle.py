@@ -112,7 +112,7 @@ async def measure(case: Case, tasks: int, limit: int, turns: asyncio.Semaphore) 
         await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
         with tempfile.TemporaryDirectory() as folder:
             rate = {case.measure: f"{provider.limit}/s"} if case.limit == "set" else {}
-            share = tasks // case.processes, OFFERED * limit / case.processes
+            share = math.ceil(tasks / case.processes), OFFERED * limit / case.processes
             job = [f"http://127.0.0.1:{runner.addresses[0][1]}/v1", f"{folder}/runs.db", rate, *share]
             children = []
             for seed in range(case.processes):

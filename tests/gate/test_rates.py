@@ -26,7 +26,7 @@ from tightrein import (
     load_yaml,
     workflow,
 )
-from tightrein.insight.dry import dry_run
+from tightrein.insight.dry import Dry, dry_run
 from tightrein.journal import buckets
 from tightrein.journal.store import open_store
 from tightrein.testing import replay
@@ -161,7 +161,7 @@ def test_a_429_uses_up_no_retry_is_logged_once_and_replays(serve, caplog, each_j
     with caplog.at_level(logging.WARNING, "tightrein"):
         assert agent.run("Go.", id="r").output == "ok"
     assert len(caplog.records) == 1 and "slow down" in caplog.text
-    assert replay(agent, "r")
+    assert replay(agent, "r").diff == ""
 
 
 def test_endless_429s_are_asked_ever_less_often_until_the_longest_wait(serve):
@@ -221,7 +221,7 @@ def test_a_fallback_takes_what_the_first_model_has_no_room_for(serve):
     first = serve(lambda _: "first").model("a", rate=Rate(requests="1/h"))
     agent = Agent(Fallback(first, serve(lambda _: "second").model("b")))
     assert [agent.run("Go.", id=id).output for id in "xy"] == ["first", "second"]
-    assert replay(agent, "y")
+    assert replay(agent, "y").diff == ""
 
 
 def test_a_start_limit_holds_for_first_starts_only(each_journal):
@@ -241,7 +241,7 @@ def test_agents_and_graphs_have_start_limits_by_name_which_a_dry_run_skips(serve
     for runnable in (Agent(model, name="a", rate=rate), Agent(model, name="b", rate=rate), graph):
         assert runnable.run({"text": "Go."}).status == "done"
         fails(runnable, {"text": "Go."})
-    with dry_run():
+    with dry_run(Dry({})):
         assert [graph.run({"text": "Go."}).status for _ in range(2)] == ["done"] * 2
 
 

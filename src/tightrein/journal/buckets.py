@@ -1,7 +1,7 @@
 """Token buckets that all processes share, and the pace that one learns from refusals. All run inside a transaction."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -56,9 +56,10 @@ class _Bucket(msgspec.Struct):
         else:
             self.stalled = self.refused
             if self.passed >= 5 and (seconds := self.refused - self.since) >= 0.5:
-                self.learnt = max(self.passed / seconds, self.learnt / 2)  # an outage is not a rate
+                self.learnt = max(self.passed / seconds, (self.learnt or _FIRST_PACE) / 2)  # one count may mislead
                 self.since, self.passed = self.refused, 0
         self.pace, self.passed_before, self.judged = self.learnt * _HEADROOM or _FIRST_PACE, self.passed, True
+        self.debts.pop("pace", None)  # what a fast pace ran up would take a slow one seconds to pay
 
     def probe(self) -> None:
         """Raises the pace for a call that goes: fast while nothing is known, and gently near what was learnt."""
@@ -87,7 +88,7 @@ def is_paced(db: Connection, key: str) -> bool:
     return time.time() < _read(db, key).until + _QUIET_SECONDS
 
 
-def take(db: Connection, key: str, calls: list[tuple[Mapping[str, Limit], int]]) -> Grant:
+def take(db: Connection, key: str, calls: Sequence[tuple[Mapping[str, Limit], int]]) -> Grant:
     """Lets go as many of the calls, in order, as there is room for now. Each comes with its limits and its tokens."""
     with _changing(db, key) as (bucket, now):
         if not bucket.judged and now >= bucket.until:  # by now the refusals of the calls in flight are in

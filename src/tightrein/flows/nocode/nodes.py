@@ -50,9 +50,9 @@ def graph(parts: "Parts") -> Graph[State]:
     options = {"start": next(iter(nodes)), "name": source.path.stem} | options
     bodies = {name: maker.body(name, node) for name, node in nodes.items()}
     edges = {name: maker.edge(node) for name, node in nodes.items()}
-    budget, options = parts.budget(spec), options | parts.rate(spec)
+    budget, rate = parts.budget(spec), parts.rate(spec)
     try:
-        made = _OfText(State, bodies, edges, budget=budget, journal=parts.journal, **options)
+        made = _OfText(State, bodies, edges, budget=budget, rate=rate, journal=parts.journal, **options)
     except ConfigError as error:
         blamed = [name for name in re.findall(r"'(\w+)'", str(error).partition("\n")[2]) if name in nodes]
         with source.at(nodes, next(iter(blamed), None)):

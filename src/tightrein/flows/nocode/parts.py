@@ -85,10 +85,9 @@ class Parts:
             own = Budget(**spec.get("budget", {}))
         return own if spec is self._root else own.over(self.budget(self._root))
 
-    def rate(self, spec: dict[str, Any]) -> dict[str, Any]:
-        """The option, if it is given."""
+    def rate(self, spec: dict[str, Any]) -> Rate | None:
         with self.source.at(spec.get("rate")):
-            return {"rate": Rate(**spec["rate"])} if "rate" in spec else {}
+            return Rate(**spec["rate"]) if "rate" in spec else None
 
     def schedule(self, name: str, spec: dict[str, Any], made: dict[str, Runnable[Any, Any]]) -> Schedule:
         with self.source.at(spec):
@@ -172,7 +171,7 @@ class Parts:
         with self.source.at(spec):
             model = route(self, spec, "model") if "model" in spec else self._usual_model()
             options |= {"output": self.output(name), "budget": self.budget(spec), "cache": spec.get("cache")}
-            return Agent(model, name=name, journal=self.journal, **options, **self.rate(spec))
+            return Agent(model, name=name, rate=self.rate(spec), journal=self.journal, **options)
 
     def _delegate(self, name: str, _: Any) -> dict[str, Tool[..., Any]]:
         return {name: self.agent(name).as_tool()}

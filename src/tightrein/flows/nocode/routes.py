@@ -26,10 +26,12 @@ def route(parts: "Parts", holder: Any, key: Any) -> Model | Route:
     with source.at(spec):
         if "name" in spec:
             options = spec | {each: parts.secret(spec, each) for each in ("base_url", "api_key") if each in spec}
+            if rate := parts.rate(spec):
+                options["rate"] = rate
             if "price" in spec:
                 with source.at(spec, "price"):
                     options["price"] = Price(**spec["price"])
-            return Model(**options | parts.rate(spec) | {"name": _located(parts, parts.text(spec, "name"))})
+            return Model(**options | {"name": _located(parts, parts.text(spec, "name"))})
         if "rules" in spec:
             rules: dict[When, object] = {}
             otherwise = route(parts, spec, "otherwise")
