@@ -12,7 +12,7 @@ from .database import Connection
 TABLES: tuple[str, ...] = ("CREATE TABLE buckets (key TEXT PRIMARY KEY, body TEXT NOT NULL)",)
 
 _FIRST_PACE = 20.0
-_HEADROOM = 1.15  # a refusal is free, and capacity that goes unused is lost
+_HEADROOM = 1.25  # a refusal is free, and capacity that goes unused is lost
 _LEAST_PAUSE, _LONGEST_BACKOFF, _LONGEST_PAUSE = 0.1, 15.0, 60.0
 _QUIET_SECONDS = 120.0
 
