@@ -39,7 +39,8 @@ def serving(*runnables, declared=(), **settings):
     async def main():
         host.loop = asyncio.get_running_loop()
         host.loop.call_soon(ready.set)
-        await work(host, listener, stop)
+        with listener:  # or a service that fails to start would leave its clients waiting
+            await work(host, listener, stop)
 
     host.call = lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, host.loop).result()
     (thread := threading.Thread(target=lambda: asyncio.run(main()))).start()
@@ -49,7 +50,6 @@ def serving(*runnables, declared=(), **settings):
     finally:
         host.loop.call_soon_threadsafe(stop.set)
         thread.join()
-        listener.close()
         os.environ.pop("TIGHTREIN_TOKEN", None)
 
 

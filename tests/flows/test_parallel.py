@@ -254,7 +254,6 @@ def test_an_agent_falls_back_to_another_unless_it_handed_off():
 
 
 @pytest.mark.parametrize(("in_a_step", "output"), [(True, "StepRefused"), (False, "ok")])
-@pytest.mark.sqlite  # which try gets to write depends on a commit that does not yield
 def test_a_branch_that_outlives_a_failed_try_does_not_write_twice(flaky, tried, in_a_step, output):
     pay = tool(lambda: tried.update(["pay"]), name="pay", effect="write", approve=False)
 

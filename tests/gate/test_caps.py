@@ -321,7 +321,19 @@ def test_a_new_cap_counts_earlier_spend_and_pruning_gives_none_back(each_journal
     assert [*balances(most=1)] == ["agent 'lead'", "each scope", "scope 'a'"]
 
 
-def test_a_run_in_another_process_that_began_before_any_cap_is_counted(each_journal, slow, start):
+def test_a_run_that_is_going_is_bound_by_a_first_cap_from_another_process(each_journal, serve):
+    def reply(request):
+        if len(server.requests) == 1:
+            subprocess.run([sys.executable, "-m", "tightrein", "cap", "--daily", "0.05"], check=True)
+            until(lambda: open_store().leases.capped)
+        return endless(request)
+
+    run = agent_on(server := serve(reply), tools=[page]).run("Go.")
+    assert (run.reason, run.cost, balances()) == ("cap", "$0.05", {"the journal": ("$0.05", 0)})
+
+
+def test_a_run_in_another_process_that_has_not_seen_the_first_cap_is_counted(each_journal, slow, start):
+    Path("worker.py").write_text(f"from tightrein.journal import leases\nleases._WATCH_SECONDS = 60\n{WORKER}")
     worker = start(slow, 1, 100)
     until(lambda: slow.requests)
     Cap(daily="$0.05").set()

@@ -6,23 +6,30 @@ import socket
 import subprocess
 import sys
 import urllib.request
+from functools import partial
 
 import pytest
 from fleet_faults import Chaos
-from postgres import sql
+from postgres import PASSWORD, sql
 from served import TOKEN, until
 
 from tightrein.gate.run import read_run
+from tightrein.journal.entries import Started
 from tightrein.journal.store import open_store
 
 APP = """
-import os, time
+import asyncio, os, time
 from pathlib import Path
 from tightrein import step, tool, workflow
-from tightrein.journal import leases, store
+from tightrein.journal import leases, postgres, store
+from tightrein.service import process, worker
 
 leases.LEASE_SECONDS = store.LEASE_SECONDS = 2.0
 leases._RENEW_SECONDS = 0.4
+if os.environ.get("HURRY"):
+    leases.LEASE_SECONDS = store.LEASE_SECONDS = worker._SOON_SECONDS = 0.5
+    worker._MOST_DEATHS, process._HUNG_SECONDS = 4, float(os.environ["HURRY"])
+    postgres._RETRY_SECONDS = 0.3
 
 def note(word):
     with open("notes", "a") as notes:
@@ -43,6 +50,19 @@ def wait_for_go() -> None:
 @workflow
 async def slow(seconds: float) -> str:
     return await step(export, seconds)
+
+@workflow
+async def deadly(how: str) -> str:
+    await step(lambda: None)
+    note("deadly")
+    if not Path("go").exists():
+        os._exit(3) if how == "exit" else time.sleep(60)
+    return "mended"
+
+@workflow
+async def bystander(_: str) -> str:
+    await asyncio.sleep(0.05)
+    return "fine"
 
 @workflow
 async def held(_: str) -> str:
@@ -95,6 +115,58 @@ def test_a_lost_workers_run_goes_on_elsewhere_and_writes_once(each_journal, star
         first.terminate()
     assert first.wait(60) == (-9 if fault == signal.SIGKILL else 0)
     assert notes(folder, "export") == [second.pid]
+
+
+def queued(*tasks):
+    store = open_store()
+    for agent, id in tasks:
+        store.database.write(
+            partial(store.submit, scope="", id=id, agent=agent, session=None, started=Started(id, id), webhook=None)
+        )
+    return lambda id: read_run(store, "", id)
+
+
+def test_a_run_that_kills_every_worker_fails_and_those_beside_it_go_on(each_journal, start, folder):
+    run = queued(("bystander", "a"), ("deadly", "exit"), ("bystander", "b"))
+    workers = [start("worker", APP, HURRY="60")]
+
+    def supervise():
+        if workers[-1].poll() is not None:
+            workers.append(start("worker", HURRY="60"))
+        return [run(id).status for id in ("a", "exit", "b")] == ["done", "failed", "done"]
+
+    until(supervise)
+    assert (run("exit").reason, len(notes(folder, "deadly"))) == ("crashed", 4)
+    (folder / "go").touch()
+    open_store().database.write(partial(open_store().requeue, seen=run("exit")._row))
+    assert done("exit").text == "mended"
+
+
+def test_a_worker_whose_loop_is_blocked_exits_and_shows_where(start):
+    queued(("deadly", "hang"))
+    worker = start("worker", APP, HURRY="1.5")
+    assert (worker.wait(30), "in deadly" in worker.log.read_text()) == (1, True)
+
+
+def test_a_worker_outlasts_an_outage_that_is_longer_than_its_retries(postgres, cluster, start, folder):
+    queued(("held", "r"))
+    worker = start("worker", APP, HURRY="60")
+    until(lambda: notes(folder, "waiting"))
+    cluster.stop("immediate")
+    (folder / "go").touch()
+    worker.said("'r' was left for later")
+    cluster.start()
+    assert (done("r").text, notes(folder, "export")) == ("exported", [worker.pid])
+    assert PASSWORD not in worker.log.read_text()
+
+
+def test_runs_that_were_queued_on_sqlite_are_taken_up_after_a_copy(postgres, start, monkeypatch):
+    monkeypatch.delenv("TIGHTREIN_DB")
+    queued(("bystander", "r"), ("retired", "left"))
+    subprocess.run([sys.executable, "-m", "tightrein", "copy", ".tightrein/runs.db", postgres], check=True)
+    monkeypatch.setenv("TIGHTREIN_DB", postgres)
+    start("worker", APP).said("'retired' is not served here, and has 1 queued")
+    assert done("r").text == "fine"
 
 
 def test_a_fleet_under_faults_loses_no_task_repeats_no_write_and_passes_no_cap(cluster, folder):

@@ -1,12 +1,14 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from loopback import Raw, calls, says
+from postgres import in_journal
 from served import serving, until
 
-from tightrein import Agent, RunNotFound, SessionBusy, ask, sleep, step, tool, workflow
+from tightrein import Agent, Rate, RunNotFound, SessionBusy, ask, sleep, step, tool, workflow
 from tightrein.flows import waits
 from tightrein.service.host import QueueFull
 
@@ -200,3 +202,56 @@ def test_a_drain_lets_a_write_finish_and_hands_the_run_back():
     with serving(job):
         assert status(job, "r", "done").output == ["paid", "told"]
     assert writes == ["A1"]
+
+
+def test_a_drain_hands_back_a_run_that_waits_to_start():
+    @workflow(rate=Rate(starts="1/h"))
+    async def job(name: str) -> str:
+        return name
+
+    with serving(job) as host:
+        submit(host, job, "go", "first")
+        status(job, "first", "done")
+        submit(host, job, "go", "second")
+        status(job, "second", "running")
+    assert (job.get("second").status, job.get("second")._row.owner) == ("queued", None)
+
+
+def test_a_script_and_the_service_share_a_session_in_order(each_journal):
+    order, go = [], threading.Event()
+
+    def note(text: str) -> None:
+        order.append(text)
+        go.wait(60)
+
+    @workflow
+    async def turn(text: str) -> None:
+        await step(note, text)
+
+    with serving(turn) as host, ThreadPoolExecutor() as scripts:
+        scripts.submit(turn.run, "a", id="a", session="chat")
+        until(lambda: order)
+        submit(host, turn, "b", "b", "chat")
+        last = scripts.submit(turn.run, "c", id="c", session="chat")
+        until(lambda: in_journal("SELECT 1 FROM runs WHERE id = 'c'"))
+        submit(host, turn, "d", "d", "chat")
+        go.set()
+        status(turn, "d", "done")
+    assert (order, last.result().status) == ([*"abcd"], "done")
+
+
+def test_a_second_job_for_a_run_that_is_at_work_takes_no_slot(postgres):
+    go = threading.Event()
+
+    @workflow
+    async def job(name: str) -> None:
+        if name == "long":
+            await asyncio.gather(ask("Why?"), step(lambda: go.wait(60)))
+
+    with serving(job, slots=2) as host:
+        submit(host, job, "long", "long")
+        until(lambda: job.get("long").pending)[0].answer("So.")
+        submit(host, job, "short", "short")
+        status(job, "short", "done")
+        go.set()
+        status(job, "long", "done")

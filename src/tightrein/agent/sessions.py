@@ -27,7 +27,8 @@ async def earlier_turns(gate: Gate, recover: Callable[[Row], Awaitable[bool]], *
         if store.is_live(ahead):
             await asyncio.sleep(POLL_SECONDS)
         elif ahead.status == "waiting" or not await recover(ahead):
-            state = "is waiting for a decision" if ahead.status == "waiting" else "was left unfinished by a crash"
+            state = "is queued for a worker" if ahead.served else "was left unfinished by a crash"
+            state = "is waiting for a decision" if ahead.status == "waiting" else state
             busy = SessionBusy(f"Run {ahead.id!r} of session {ahead.session!r} {state}. Resume or cancel it first.")
             busy.run = await load_run(store, ahead.scope, ahead.id)
             raise busy

@@ -13,7 +13,6 @@ from ..journal.database import Connection
 from ..journal.spending import catch_up, keep
 from ..journal.store import Location, Store, open_store
 from ..money import Amount, Money
-from .holds import capped
 
 
 @dataclass(frozen=True, init=False)
@@ -104,7 +103,7 @@ def declare(store: Store, caps: Iterable[Cap]) -> None:
         if cap.daily is None and cap.monthly is None:
             raise ConfigError('A Cap needs an amount to be set: Cap(daily="$50") or Cap(monthly="$800").')
         keep(store, cap._rule)
-        capped.add(store)
+        store.leases.capped = True
 
 
 def standing(db: Connection, most: int = 20, *, scope: str | None = None) -> list[Balance]:

@@ -10,13 +10,12 @@ from typing import Any
 from ..errors import ConfigError, RunConflict, RunNotFound
 from ..journal.database import Connection
 from ..journal.entries import Allowance, Picture, Started
-from ..journal.leases import Lease
+from ..journal.leases import Lease, any_caps
 from ..journal.store import Row, Store, Tree
 from ..messages import Image
 from . import pictures
 from .budget import Budget
 from .gate import Gate
-from .holds import look_for_caps
 from .record import Record, fold
 from .run import Run, load_run
 from .stand_in import standing
@@ -77,7 +76,7 @@ async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:
             )
             if lease:
                 store.keep_images(db, images)
-                look_for_caps(store, db)
+                store.leases.capped = any_caps(db)
             return row, lease
 
         if (made := await store.commits.submit(create)) and made[1]:
@@ -137,7 +136,7 @@ def _is_gone(store: Store, parent: Gate | None, db: Connection) -> bool:
 def _take(store: Store, seen: Row, parent: Gate | None, serve: bool, db: Connection) -> tuple[Row, Lease, Tree] | None:
     taken = None if _is_gone(store, parent, db) else store.take(db, seen, serve=serve)
     if taken:
-        look_for_caps(store, db)
+        store.leases.capped = any_caps(db)
     return taken and (*taken, store.tree(db, taken[0]))
 
 

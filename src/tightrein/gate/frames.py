@@ -281,6 +281,8 @@ async def _outcome(
     current.set(None)  # from here on it is the runtime's work, not the body's
     if barred:
         _barred.set(barred)
+    if part := lane.get():
+        part.count(running=1)  # through the commit too, or a try could be given up between two steps of a branch
     try:
         outcome = await work(key, call)
         # The body may block or die as soon as it has the result, which must not then be taken for unknown.
@@ -289,6 +291,9 @@ async def _outcome(
         return outcome
     except Exception as error:
         return error
+    finally:
+        if part:
+            part.count(running=-1)
 
 
 async def _unwind() -> NoReturn:

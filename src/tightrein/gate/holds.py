@@ -8,10 +8,10 @@ import secrets
 import time
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from ..errors import ConfigError, JournalError
-from ..journal.balances import Books, Limit, add, any_caps, limits_over, read_rules
+from ..journal.balances import Books, Limit, add, limits_over, read_rules
 from ..journal.database import Connection
 from ..journal.spending import catch_up
 from ..journal.store import Store
@@ -24,12 +24,7 @@ if TYPE_CHECKING:
 REFUSED = "room under a cap for step "  # as the cause of a `Waited`, it lets a replay refuse that step too
 
 log = logging.getLogger("tightrein")
-capped: WeakSet[Store] = WeakSet()  # those that had a cap when this process last looked
 _rounds: WeakKeyDictionary[object, dict["Hold", Money | None]] = WeakKeyDictionary()  # by commit
-
-
-def look_for_caps(store: Store, db: Connection) -> None:
-    (capped.add if any_caps(db) else capped.discard)(store)
 
 
 class Hold:

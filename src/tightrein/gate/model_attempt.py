@@ -13,7 +13,7 @@ from ..messages import Reply
 from ..money import Money, Price, Usage
 from .budget import Fit, worst_cost
 from .gate import Gate, Halt
-from .holds import REFUSED, Hold, capped
+from .holds import REFUSED, Hold
 from .record import Request
 from .reservations import fit_all
 
@@ -87,7 +87,7 @@ async def send_once(gate: Gate, step: str, call: ModelCall, *, hold_back: bool) 
         fitted, price = fit(gate, call, hold_back=hold_back, settled=False)
         if not fitted.cap:
             return fitted.limit
-        if not (gate.capped or gate.store in capped):
+        if not (gate.capped or gate.store.leases.capped):
             return await _attempt(gate, call, _intent(gate, step, call, fitted, price))
         if outcome := await _under_caps(gate, step, call, fitted, price, hold_back):
             return outcome

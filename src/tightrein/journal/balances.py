@@ -102,10 +102,6 @@ def read_rules(db: Connection, scopes: Iterable[str] | None = None) -> list[Rule
     return [Rule(*row) for row in db.execute(f"SELECT * FROM caps {where} ORDER BY 2, 1, 3", values).fetchall()]
 
 
-def any_caps(db: Connection) -> bool:
-    return bool(db.execute("SELECT 1 FROM caps LIMIT 1").fetchall())
-
-
 def add(sums: Sums, accounts: Iterable[Account], *costs: Money) -> None:
     for units in (sums.setdefault(account, {}) for account in {*accounts}):
         for cost in filter(None, costs):

@@ -38,6 +38,7 @@ class Leases:
         self.idle: weakref.WeakSet[Lease] = weakref.WeakSet()  # those of runs that wait for a child
         self._lock = threading.Lock()
         self._keeping = False
+        self.capped = False  # whether the journal had a cap when this process last looked
 
     @property
     def count(self) -> int:
@@ -111,7 +112,16 @@ class Leases:
             with contextlib.suppress(JournalError):
                 if time.monotonic() - renewed >= _RENEW_SECONDS and self._database.write(self.renew, synced=False):
                     renewed = time.monotonic()
-                self._database.read(self.notice, brief=True)
+                self._database.read(self._watch, brief=True)
+
+    def _watch(self, db: Connection) -> None:
+        self.notice(db)
+        if not self.capped and any_caps(db):  # another process has set the first
+            self.capped = True
+
+
+def any_caps(db: Connection) -> bool:
+    return bool(db.execute("SELECT 1 FROM caps LIMIT 1").fetchall())
 
 
 def _machine() -> str:

@@ -145,14 +145,14 @@ class Postgres:
         try:
             if not (parts := _URL.fullmatch(url)):
                 raise ValueError
-            self._settings: dict[str, Any] = _CLIENT | psycopg.conninfo.conninfo_to_dict(url, client_encoding="UTF8")
+            self.settings: dict[str, Any] = _CLIENT | psycopg.conninfo.conninfo_to_dict(url, client_encoding="UTF8")
         except (ValueError, psycopg.Error):  # whose words may hold the password
             raise ConfigError(
                 "The journal's URL cannot be read. Write postgresql://user:password@host:port/database, with libpq's "
                 "options after a ?, and percent-encode any @, / or % in the password."
             ) from None
         options = "&".join(each for each in (parts[5] or "").split("&") if not re.search("password|secret", each))
-        self.url, self.path = url, "".join(filter(None, parts.groups()[:4])) + (options and f"?{options}")
+        self.path = "".join(filter(None, parts.groups()[:4])) + (options and f"?{options}")
         self._lines: dict[int, list[_Line]] = {}  # by process: a child must neither use nor close its parent's
         self._identity: str | None = None
         self._reached = self._replaced = False
@@ -249,7 +249,7 @@ class Postgres:
 
     def _connect(self, line: _Line, settings: str) -> None:
         line.raw = psycopg.connect(
-            **self._settings,
+            **self.settings,
             autocommit=True,
             prepare_threshold=1,
             context=_adapters,

@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 
 from .database import Connection
-from .store import Row, Store
+from .store import TREE, Row, Store
 
 
 def due_runs(agents: Collection[str]) -> tuple[str, dict[str, object]]:
@@ -39,9 +39,19 @@ def waiting_turn(store: Store, db: Connection, scope: str, session: str) -> Row 
 
 
 def put_off(db: Connection, row: Row, until: float) -> None:
-    """For a run that could not be taken up. One whose owner died goes back into the queue."""
-    db.execute(
-        """UPDATE runs SET due = ?, owner = NULL, epoch = epoch + 1,
-        status = CASE status WHEN 'running' THEN 'queued' ELSE status END WHERE key = ? AND epoch = ?""",
-        (until, row.key, row.epoch),
-    )
+    """For a run that is not taken up now, unless someone else has taken it since it was seen."""
+    db.execute("UPDATE runs SET due = ? WHERE key = ? AND owner IS NULL AND due IS NOT NULL", (until, row.key))
+
+
+def recover(db: Connection, row: Row, due: float) -> Row | None:
+    """Puts a run whose owner died back into the queue, and counts the deaths since its last result."""
+    kinds = " OR ".join(f"""body LIKE '{{"kind":"{kind}"%'""" for kind in ("model_result", "tool_result", "ended"))
+    [(progress,)] = db.execute(f"SELECT count(*) FROM entries WHERE run IN {TREE} AND ({kinds})", (row.key,)).fetchall()
+    deaths = (row.deaths if progress == row.progress else 0) + bool(row.owner)
+    found = db.execute(
+        """UPDATE runs SET status = 'queued', owner = NULL, epoch = epoch + :died, due = :due, deaths = :deaths,
+        progress = :progress WHERE key = :key AND epoch = :epoch AND status = :status AND expires = :expires
+        RETURNING *""",
+        row._asdict() | {"died": int(bool(row.owner)), "due": due, "deaths": deaths, "progress": progress},
+    ).fetchall()
+    return Row(*found[0]) if found else None

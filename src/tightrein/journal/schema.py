@@ -13,6 +13,7 @@ TABLES = (
         status TEXT NOT NULL, created REAL NOT NULL,
         owner TEXT, epoch INTEGER NOT NULL, expires REAL NOT NULL, parent INTEGER,
         served INTEGER NOT NULL DEFAULT 0, due REAL, webhook TEXT,
+        deaths INTEGER NOT NULL DEFAULT 0, progress INTEGER NOT NULL DEFAULT 0,
         UNIQUE (scope, id))""",
     "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
     "CREATE INDEX runs_by_session ON runs (scope, session, turn) WHERE session IS NOT NULL",

@@ -7,9 +7,10 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from ..money import Money
-from .balances import Books, Rule, Sums, add, any_caps, limits_over, read_rules
+from .balances import Books, Rule, Sums, add, limits_over, read_rules
 from .database import Connection
 from .entries import ModelIntent, ModelResult, decode
+from .leases import any_caps
 from .store import Store
 
 _PAGE = 5_000

@@ -44,6 +44,8 @@ class Row(NamedTuple):
     served: int  # 1 once it is the workers' task to see it to its end
     due: float | None  # when a worker should next look at it
     webhook: str | None
+    deaths: int  # how many of its owners have died since its last result
+    progress: int  # how many results it had when that was counted
 
 
 Tree: TypeAlias = list[tuple[Row, list[str]]]
@@ -228,12 +230,15 @@ class Store:
     def withdraw(self, db: Connection, lease: Lease, was: Row | None) -> None:
         """Undoes `create`, or `take` of the row `was`, for a turn that its session refused before it began."""
         where, values = "WHERE key = ? AND epoch = ? AND status = 'queued'", (lease.key, lease.epoch)
+        row = self.at(db, lease.key)
         if was:
             before = (was.owner, was.expires, was.status, was.turn, was.due)
             sql = f"UPDATE runs SET owner = ?, expires = ?, status = ?, turn = ?, due = ? {where}"
             db.execute(sql, (*before, *values))
         elif db.execute(f"DELETE FROM runs {where}", values).rowcount:
             db.execute("DELETE FROM entries WHERE run = ?", (lease.key,))
+        if row:
+            self._wake_next_turn(db, row)
 
     def cancel(self, db: Connection, scope: str, id: str) -> None:
         """Cancels a run that has not ended, and all below it."""
@@ -275,10 +280,13 @@ class Store:
         if row.webhook or (row.status == "waiting" and not row.parent):  # for its timers, notices and expiries
             self._make_due(db, "", "key = :key", row)
         if row.session and row.status != "waiting":
-            self.lock_session(db, row.scope, row.session)
-            behind = """SELECT key FROM runs WHERE scope = :scope AND session = :session AND turn > :turn
-                AND status = 'queued' AND owner IS NULL ORDER BY turn LIMIT 1"""
-            self._make_due(db, "", f"key = ({behind})", row)
+            self._wake_next_turn(db, row)
+
+    def _wake_next_turn(self, db: Connection, row: Row) -> None:
+        self.lock_session(db, row.scope, row.session)
+        behind = """SELECT key FROM runs WHERE scope = :scope AND session = :session AND turn > :turn
+            AND status = 'queued' AND owner IS NULL AND served = 1 ORDER BY turn LIMIT 1"""
+        self._make_due(db, "", f"key = ({behind})", row)
 
     def _make_due(self, db: Connection, changes: str, where: str, row: Row) -> bool:
         sql = f"UPDATE runs SET {changes} due = :now WHERE {where} RETURNING *"

@@ -81,14 +81,17 @@ async def _take_jobs(worker: Worker) -> None:
     ]
 
     async def visit(key: int) -> None:
+        if key in worker.visits:  # a second job must not hold a slot for as long as the run lasts
+            worker.visit(key)
+            return
         await slots.acquire()  # some may still be held by runs from before an outage
         if not host.draining:
             (task := worker.visit(key)).add_done_callback(lambda _: slots.release())
             await asyncio.wait([task])
 
     while True:
-        url = cast(Any, host.store.database).url
-        connector = procrastinate.PsycopgConnector(conninfo=url, min_size=1, max_size=2, timeout=5, configure=_set_up)
+        to = dict(cast(Any, host.store.database).settings)  # with keepalives, or a silent cut would stop it for long
+        connector = procrastinate.PsycopgConnector(kwargs=to, min_size=1, max_size=2, timeout=5, configure=_set_up)
         app = procrastinate.App(connector=connector)
         app.task(name=_TASK)(visit)
         # Without some periodic task, its worker also fails to notice that its listener has died.
