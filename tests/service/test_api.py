@@ -154,7 +154,7 @@ def test_the_first_decision_wins_and_none_lands_on_a_later_pending(serve, each_j
 
 
 def test_the_inbox_has_childrens_questions_and_no_timers(each_journal, monkeypatch):
-    monkeypatch.setattr("tightrein.service.listing._CHUNK", 2)
+    monkeypatch.setattr("tightrein.service.inbox._BLOCK", 2)
     for number in range(5):
         sleeps.run("z", id=f"s{number}")
         above.run(f"How many {number}?", id=f"q{number}")
@@ -173,6 +173,30 @@ def test_the_inbox_has_childrens_questions_and_no_timers(each_journal, monkeypat
         assert client.decide("q4", last["step"], "answer", value=4).status_code == 409
         assert client.post("/runs/q0/cancel").json()["status"] == "cancelled"
         assert client.decide("q0", pages[0]["items"][0]["step"], "answer", value=3).status_code == 409
+
+
+def test_the_inbox_reads_a_sleeping_run_once_and_sees_it_wake_to_ask(each_journal, monkeypatch):
+    @workflow
+    async def nags(_: str) -> None:
+        await ask("First?", int)
+        await sleep("1h")
+        await ask("Second?", int)
+
+    def asked(**params):
+        return [each["run"] for each in client.get("/pendings", params=params).json()["items"]]
+
+    nags.run("z", id="nag").pending[0].answer(1)
+    nags.resume("nag"), sleeps.run("z"), asks.run("How many?", id="q", scope="acme")
+    with api(double, slots=0) as client:
+        assert (asked(), asked(scope="acme"), asked(scope="other")) == (["q"], ["q"], [])
+        with monkeypatch.context() as patch:
+            read, decode = [], client.host.store.decode
+            patch.setattr(client.host.store, "decode", lambda bodies: read.extend(bodies) or decode(bodies))
+            assert (asked(), len(read)) == (["q"], 4)  # the entries of that run alone
+        due = nags.get("nag").pending[0].until.timestamp()
+        monkeypatch.setattr("tightrein.flows.waits.time", type("Clock", (), {"time": lambda: due + 1}))
+        nags.resume("nag")
+        assert asked() == ["nag", "q"]
 
 
 def test_a_failed_run_is_resumed(serve, each_journal):

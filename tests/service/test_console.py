@@ -18,6 +18,7 @@ import pytest
 from served import TOKEN, serving, until
 
 from tightrein import END, Agent, Branch, Budget, Cap, Graph, RunFailed, ask, step, tool, workflow
+from tightrein.apps.support import make_desk
 from tightrein.errors import ProviderError
 from tightrein.journal import tokens
 from tightrein.testing import ScriptedModel, call
@@ -367,6 +368,18 @@ def test_a_submit_token_tries_an_agent_and_sees_its_steps_as_they_come(visit):
         expect(page.locator(".card", has_text="Answer")).to_contain_text("Found it.")
         page.go("inbox")
         expect(page.get_by_text("This token cannot open this page")).to_be_visible()
+
+
+def test_trying_the_support_desk_is_one_conversation(visit):
+    with console(make_desk(ScriptedModel([]), cheap=ScriptedModel([]))) as host:
+        page = visit(host, "try", token_for(host, "submit"))
+        for said, reply in (("I want a refund", "Which order"), ("A1006", "We have refunded")):
+            page.get_by_label("Write a message").fill(said)
+            page.keyboard.press("Enter")
+            expect(page.locator(".reply").last).to_contain_text(reply)
+        page.get_by_role("link", name="Open this run").last.click()
+        expect(page.locator(".card", has_text="Answer")).to_contain_text("We have refunded")
+        expect(page.get_by_text("Timeline")).to_be_hidden()
 
 
 def test_the_data_routes_keep_to_a_tokens_role_and_scope(each_journal):

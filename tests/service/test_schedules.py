@@ -175,3 +175,19 @@ def test_time_is_kept_through_a_database_outage(postgres, cluster, caplog):
         cluster.start()
         before = len(rows())
         until(lambda: len(rows()) > before)
+
+
+def test_serving_one_agent_of_a_file_leaves_out_the_others_schedules(folder, monkeypatch):
+    source = """
+from tightrein import Schedule, workflow
+async def echo(text: str) -> str:
+    return text
+first, second = workflow(echo, name="first"), workflow(echo, name="second")
+ticks = [Schedule("* * * * * *", each, "Hi") for each in (first, second)]
+"""
+    monkeypatch.syspath_prepend(folder)  # so that it is put back
+    (folder / "two.py").write_text(source)
+    served, declared = load_all("two.py:second")
+    assert ([*served], [each.name for each in declared if isinstance(each, Schedule)]) == (["second"], ["second"])
+    with pytest.raises(ConfigError, match=r"Try two\.py:first"):
+        load_all("two.py:third")

@@ -19,8 +19,12 @@ _YAML = (".yaml", ".yml")
 
 def load(target: str) -> tuple[Runnable[Any, Any], str]:
     """What it names, and a spelling of the target that finds it again from another folder."""
+    return _choose(target, _contents(_parts(target)[1]))
+
+
+def _choose(target: str, contents: Mapping[str, object]) -> tuple[Runnable[Any, Any], str]:
     typed, source, name = _parts(target)
-    found = {key: value for key, value in _contents(source).items() if isinstance(value, Runnable)}
+    found = {key: value for key, value in contents.items() if isinstance(value, Runnable)}
     if not name and found and ("app" in found or len(set(map(id, found.values()))) == 1):
         name = "app" if "app" in found else next(iter(found))
     if name not in found:
@@ -35,10 +39,17 @@ def load_all(target: str) -> tuple[dict[str, tuple[Runnable[Any, Any], str]], li
 
     An agent that was given no name is served only if it is alone, or is the target's `app`.
     """
+    from ..flows.schedule import Schedule
+
     _, source, name = _parts(target)
     contents = _contents(source)
-    listed = contents.get("__all__")
-    keys = [name] if name else listed if isinstance(listed, list | tuple) else [*contents]
+    values = (value if isinstance(value, list | tuple) else [value] for value in contents.values())
+    declared = [*{id(each): each for group in values for each in group}.values()]
+    if name:  # the others' schedules are left to the processes that serve them
+        one, spelling = _choose(target, contents)
+        declared = [each for each in declared if not isinstance(each, Schedule) or each.agent is one]
+        return {one.name: (one, spelling)}, declared
+    keys = listed if isinstance(listed := contents.get("__all__"), list | tuple) else [*contents]
     found = {key: value for key in keys if key[:1] != "_" and isinstance(value := contents.get(key), Runnable)}
     alone, served = len(set(map(id, found.values()))) == 1, dict[str, tuple[Runnable[Any, Any], str]]()
     for key, runnable in found.items():
@@ -50,8 +61,7 @@ def load_all(target: str) -> tuple[dict[str, tuple[Runnable[Any, Any], str]], li
             )
     if not served:
         raise ConfigError(f"{target!r} has no named agent, workflow or graph to serve. Write Agent(..., name=...).")
-    values = (value if isinstance(value, list | tuple) else [value] for value in contents.values())
-    return served, [*{id(each): each for group in values for each in group}.values()]
+    return served, declared
 
 
 def _parts(target: str) -> tuple[str, str, str]:

@@ -24,6 +24,7 @@ from .door import openai_error
 from .events import Stack, stream
 from .host import Host
 from .runs import load, served
+from .shapes import public_text
 
 router = APIRouter(prefix="/v1")
 
@@ -90,7 +91,9 @@ async def complete_chat(
 
 def _is_final(runnable: Runnable[Any, Any]) -> bool:
     """The protocol cannot take text back, so text that a check or a dearer model may replace is not sent early."""
-    return isinstance(runnable, Agent) and isinstance(runnable.model, Model) and not runnable._setup.checks.validate
+    if not isinstance(runnable, Agent) or public_text(runnable):
+        return False
+    return isinstance(runnable.model, Model) and not runnable._setup.checks.validate
 
 
 async def _follow(

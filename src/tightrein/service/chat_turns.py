@@ -20,11 +20,11 @@ from ..journal.database import Connection
 from ..journal.store import Row
 from ..messages import Image
 from .host import Host
-from .shapes import text_of
+from .shapes import public_text, text_of
 
 AT_WORK = ("queued", "running")
 _RETRY_SECONDS = 3600  # an SDK gives each try ten minutes
-_NAMED = re.compile(r"\(Run (chat-[0-9a-f]{32}-[0-9a-f]{12}) is waiting")
+_NAMED = re.compile(r"\((?:Run )?(chat-[0-9a-f]{32}-[0-9a-f]{12})\b")
 
 
 class Part(BaseModel):
@@ -112,9 +112,9 @@ class Turn:
 
 def answer(host: Host, run: Run[Any]) -> str:
     """A waiting run is named, so that the next message finds its session whatever it has come to by then."""
-    return (text_of(host, run) or "") + f"\n\n(Run {run.id} is waiting. Write again once it is decided.)" * (
-        run.status == "waiting"
-    )
+    bare = public_text(host.runnables.get(run.agent))  # its words may be in another language
+    note = run.id if bare else f"Run {run.id} is waiting. Write again once it is decided."
+    return (text_of(host, run) or "") + f"\n\n({note})" * (run.status == "waiting")
 
 
 def _digest(*values: object) -> str:

@@ -12,7 +12,6 @@ from fastapi import APIRouter, HTTPException, Query, Request, Response
 from ..gate.record import fold
 from ..gate.run import Run, read_run
 from .access import Approver, Caller, Found, Served, Within
-from .figures import Figures
 from .timeline import detail, timeline
 
 router = APIRouter(include_in_schema=False)
@@ -77,10 +76,9 @@ def run_step(host: Served, _: Approver, row: Found, key: str = "1") -> Response:
 
 @router.get("/console/figures")
 async def figures(
-    request: Request, host: Served, _: Approver, scope: Within, days: Annotated[int, Query(ge=1, le=90)] = 7
+    request: Request, _: Approver, scope: Within, days: Annotated[int, Query(ge=1, le=90)] = 7
 ) -> Response:
-    state = request.app.state
-    kept = state.figures = getattr(state, "figures", None) or Figures(host.store)
+    kept = request.app.state.figures
     return _json(await kept.report(scope, days) | {"caps": await asyncio.to_thread(kept.caps, scope)})
 
 

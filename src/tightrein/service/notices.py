@@ -65,7 +65,7 @@ async def tell(host: Host, run: Run[Any]) -> float | None:
     if run._row.webhook:
         event, target = _digest(nonce, run.status, ended.at), _digest(urlsplit(run._row.webhook).netloc)
         what = f"The webhook of run {run.id!r}"
-        sends.append(_try(host, run._row.key, target, [event], what, lambda _: webhooks.send(run, event, settings)))
+        sends.append(_try(host, run._row.key, target, [event], what, lambda _: webhooks.send(host, run, event)))
 
     async def announce(url: str, taken: list[Notice]) -> None:
         await _channel(url).asend(*_message(run, [asked[each.id] for each in taken], settings.public_url))

@@ -1,5 +1,7 @@
 """What the API takes and gives."""
 
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -13,11 +15,14 @@ from ..gate.run import Run, ToolStep
 from ..journal.entries import Status
 from ..journal.store import Row
 from ..jsontext import to_text
+from ..masking import describe
 from ..money import Money
 from .host import Host
 
 T = TypeVar("T")
 Name = Annotated[str, Field(min_length=1, max_length=512)]
+
+log = logging.getLogger("tightrein")
 
 
 class Allowed(BaseModel, extra="forbid", strict=True):
@@ -104,7 +109,9 @@ def cost_of(money: Money | None) -> Cost | None:
     return None if money is None else Cost(amount=float(money), currency=money.currency, text=str(money))
 
 
-def item_of(row: Row, reason: str | None, input: str, cost: Money | None) -> RunItem:
+def item_of(host: Host, row: Row, reason: str | None, input: str, cost: Money | None, *, whole: bool) -> RunItem:
+    if row.status == "handed_off" and not whole and is_guarded(host, row):
+        reason = None  # it is the model's own words, to the staff
     known = {"scope": row.scope or None, "reason": reason, "input": input, "cost": cost_of(cost)}
     return RunItem.model_validate(row._asdict() | known)
 
@@ -114,29 +121,43 @@ def pending_of(run: Run[Any], pending: Pending) -> PendingInfo:
     return PendingInfo(run=run.id, scope=run.scope, agent=run.agent, tries=pending._tries, **fields)
 
 
+def public_text(runnable: object) -> Callable[[Run[Any]], str] | None:
+    """The method by which an agent or a workflow words all that its callers are told, if it has one."""
+    return getattr(runnable, "public_text", None)
+
+
 def is_guarded(host: Host, row: Row) -> bool:
     """Whether code may refuse or rewrite what the run says. So it may for a child, or an agent that is not known."""
-    return bool(row.parent) or row.agent not in host.runnables or "reasoning" in host.runnables[row.agent]._driver.held
+    runnable = host.runnables.get(row.agent)
+    return bool(row.parent or not runnable or "reasoning" in runnable._driver.held or public_text(runnable))
 
 
 def text_of(host: Host, run: Run[Any], *, whole: bool = False) -> str | None:
     """No guard has seen a cancelled run's text, which lists results, or a failed one's, which may quote an answer."""
-    if run.status in ("cancelled", "failed") and not whole and is_guarded(host, run._row):
-        return f"The run is {run.status}."
-    return None if run.status in ("queued", "running") else run.text
+    if run.status in ("queued", "running"):
+        return None
+    if whole or not is_guarded(host, run._row):
+        return run.text
+    if word := public_text(runnable := host.runnables.get(run.agent)):
+        try:
+            return to_text(word(host.runnables[run.agent]._driver.typed(run)))
+        except Exception as error:
+            log.error("The public_text of %r failed on run %r: %s", runnable, run.id, describe(error))
+    return f"The run is {run.status}." if word or run.status in ("cancelled", "failed") else run.text
 
 
 def info_of(host: Host, run: Run[Any], *, whole: bool = False) -> RunInfo:
     """Unless `whole`, a guarded run shows no text but what it ended with. A tool's result may be a refused answer."""
     held, ended = not whole and is_guarded(host, run._row), run._ended
-    output = ended.output if ended and run.status == "done" and (ended.output == ended.text or not held) else ""
+    runnable, text = host.runnables.get(run.agent), text_of(host, run, whole=whole)
+    output = ended.output if ended and run.status == "done" and (ended.output == text or not held) else ""
     return RunInfo(
-        **vars(item_of(run._row, run.reason, run.input, run.cost)),
-        text=text_of(host, run, whole=whole),
-        output=_loaded(host.runnables.get(run.agent), output) if output else None,
+        **vars(item_of(host, run._row, run.reason, run.input, run.cost, whole=whole)),
+        text=text,
+        output=_loaded(runnable, output) if output else None,
         usage=msgspec.structs.asdict(run.usage),
         calls=[] if held else [replace(each, arguments=_shallow(each.arguments)) for each in run.calls],
-        pending=[pending_of(run, each) for each in run.pending],
+        pending=[] if held and public_text(runnable) else [pending_of(run, each) for each in run.pending],
     )
 
 

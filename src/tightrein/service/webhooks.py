@@ -12,7 +12,9 @@ import msgspec
 from ..errors import ConfigError
 from ..gate.run import Run
 from ..tools.robots import post, signature
+from .host import Host
 from .settings import Settings
+from .shapes import info_of
 
 # Narrower than what a URL may be, so that no parser can find another host in it.
 _HOST = r"([a-z0-9_.-]+|\[[0-9a-f:]+\])(?::([0-9]{1,5}))?"
@@ -39,15 +41,15 @@ def check_settings(settings: Settings) -> None:
         _key()
 
 
-async def send(run: Run[Any], event: str, settings: Settings) -> None:
-    """Posts the run's state, signed as the Standard Webhooks specification says."""
-    check(url := run._row.webhook or "", settings)
-    cost, waiting = run.cost, run.pending if run.status == "waiting" else []
+async def send(host: Host, run: Run[Any], event: str) -> None:
+    """Posts what a submit token may read of the run's state, signed as the Standard Webhooks specification says."""
+    check(url := run._row.webhook or "", host.settings)
+    info = info_of(host, run)
+    text, waiting = info.text or "", run.pending if info.pending and run.status == "waiting" else []
     pending = [{"step": p.step, "kind": p.kind, "tool": p.tool, "text": str(p)[:1000]} for p in waiting]
-    state = {name: getattr(run, name) for name in ("id", "scope", "agent", "status", "reason")} | {
-        "text": run.text[:_LONGEST_TEXT],
-        "truncated": len(run.text) > _LONGEST_TEXT or len(pending) > _MOST_PENDINGS,
-        "cost": None if cost is None else {"amount": float(cost), "currency": cost.currency, "text": str(cost)},
+    state = info.model_dump(include={"id", "scope", "agent", "status", "reason", "cost"}) | {
+        "text": text[:_LONGEST_TEXT],
+        "truncated": len(text) > _LONGEST_TEXT or len(pending) > _MOST_PENDINGS,
         "pending": pending[:_MOST_PENDINGS],
     }
     body, id, now = msgspec.json.encode(state), f"msg_{event}", str(int(time.time()))

@@ -4,7 +4,7 @@ import dataclasses
 import os
 from typing import Any
 
-from tightrein import Agent, Budget, Call, HandOff, Model, Rules, Run, Workflow, hand_off, step, workflow
+from tightrein import Agent, Budget, Call, HandOff, Model, Rules, Run, Workflow, hand_off, step
 
 from .intents import RULES, Topic, is_only_order_ids, tidy
 from .lost_parcel import make_parcel
@@ -49,7 +49,7 @@ def make_desk(
     policy = make_policy(cheap, policies or os.environ.get("TIGHTREIN_POLICIES") or BUNDLED)
     refund, parcel = make_refund(cheap), make_parcel(model)
 
-    @workflow
+    @_Desk
     async def desk(message: str, call: Call) -> str:
         """Answers a shop's customer: a policy question, a refund or a lost parcel. All else goes to a person."""
         chinese, message = in_chinese(call.said), tidy(message)
@@ -90,6 +90,10 @@ def customer_text(run: Run[Any]) -> str:
         return run.text
     subject = [child.input for child in run.children if child.agent == "classifier"]
     return say("with a colleague", in_chinese([*subject, run.input]))
+
+
+class _Desk(Workflow[str, str]):
+    public_text = staticmethod(customer_text)  # all that the service tells a caller who is not of the staff
 
 
 async def _to_a_person(why: str, reply: str) -> HandOff:

@@ -25,7 +25,8 @@ export function runPage({ id, query: { scope }, signal, may }) {
   const [tiles, asked, ending, side, steps] = [h("div"), h("div"), h(".stack"), h(".stack"), h("ol.steps")];
   const waiting = decisions(() => refresh());
   const earlier = h("button", { onclick: () => refresh((start = Math.max(start - 200, 1))) }, t("Show earlier steps"));
-  const story = h(".stack", asked, waiting.node, ending, card(t("Timeline"), earlier, steps));
+  const timeline = card(t("Timeline"), earlier, steps);
+  const story = h(".stack", asked, waiting.node, ending, timeline);
   let drawn, start;
 
   const refresh = watch(signal, 1, body, async () => {
@@ -47,7 +48,7 @@ export function runPage({ id, query: { scope }, signal, may }) {
     show(ending, text && status !== "cancelled" && { status, reason, text }, answer);
     show(side, { context, shape: run.graph, path, status }, pictures);
     sync(steps, run.steps, ({ key }) => key, (item) => step(run, item));
-    earlier.hidden = !(run.start > 1);
+    [earlier.hidden, timeline.hidden] = [!(run.start > 1), !run.count];
   }
 
   async function act(action) {
@@ -66,7 +67,7 @@ export function runPage({ id, query: { scope }, signal, may }) {
 const totals = ([cost, budget, count, { input_tokens: input = 0, output_tokens: output = 0 }, seconds]) =>
   h(".tiles",
     tile(t("Cost"), money(cost), budget && t("Budget {0}", money(budget))),
-    tile(t("Steps"), number(count)),
+    count > 0 && tile(t("Steps"), number(count)), // none may only mean that they are held back
     tile(t("Tokens"), number(input + output), t("{0} in, {1} out", number(input), number(output))),
     seconds != null && tile(t("Working time"), duration(seconds)));
 

@@ -29,7 +29,7 @@ export function tryPage({ query, go, signal, me }) {
 }
 
 /** It is kept for the tab, so that it outlasts a visit to the inbox. */
-function conversation({ name, kind, description, input_schema: schema }, key, signal) {
+function conversation({ name, description, input_schema: schema }, key, signal) {
   const kept = JSON.parse(sessionStorage.getItem(key)) ?? { session: newId(), turns: [] };
   const chat = h("ol.chat", { "aria-live": "polite" }, kept.turns.map((each) => turn(each, signal)));
   const intro = empty(description || name, t("These are real runs: they cost money, and their tools act."));
@@ -48,8 +48,8 @@ function conversation({ name, kind, description, input_schema: schema }, key, si
     if (form.ariaBusy || !field.value.trim()) return;
     form.ariaBusy = field.readOnly = true;
     try {
-      const input = schema.type === "string" ? field.value : valueOf(field.value);
-      const run = await post("runs", {}, { agent: name, input, id, session: kind === "agent" ? kept.session : null });
+      const [input, session] = schema.type === "string" ? [field.value, kept.session] : [valueOf(field.value), null];
+      const run = await post("runs", {}, { agent: name, input, id, session });
       kept.turns.push({ id: run.id, scope: run.scope, input: field.value });
       sessionStorage.setItem(key, JSON.stringify(kept));
       chat.append(turn(kept.turns.at(-1), signal));
