@@ -14,6 +14,7 @@ from postgres import PASSWORD, sql
 from served import TOKEN, until
 
 from tightrein.gate.run import read_run
+from tightrein.insight.why import why
 from tightrein.journal.entries import Started
 from tightrein.journal.store import open_store
 
@@ -136,7 +137,7 @@ def test_a_run_that_kills_every_worker_fails_and_those_beside_it_go_on(each_jour
         return [run(id).status for id in ("a", "exit", "b")] == ["done", "failed", "done"]
 
     until(supervise)
-    assert (run("exit").reason, len(notes(folder, "deadly"))) == ("crashed", 4)
+    assert (why(run("exit"))[0].kind, len(notes(folder, "deadly"))) == ("crash", 4)
     (folder / "go").touch()
     open_store().database.write(partial(open_store().requeue, seen=run("exit")._row))
     assert done("exit").text == "mended"

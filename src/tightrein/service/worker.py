@@ -115,7 +115,7 @@ class Worker:
             text = f"Its worker died or hung {_MOST_DEATHS} times at the same place. Mend the code, then resume it."
             log.error("Run %r failed: %s", claim.id, text)
             try:
-                await owned[0].close(Ended("failed", "crashed", text))
+                await owned[0].close(Ended("failed", "crash", text))
             finally:
                 owned[0].leave()
 
