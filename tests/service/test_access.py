@@ -166,11 +166,12 @@ def test_schemathesis_finds_no_server_error(agent, each_journal):
 
     def attempt(case, real):
         if real and isinstance(case.body, dict):
-            case.body |= {name: "agent" for name in ("agent", "model") if name in case.body}
+            # A copy, since a strategy may keep the value that it gave.
+            case.body = case.body | {name: "agent" for name in ("agent", "model") if name in case.body}
             for name in ("webhook", "budget", "id", "session", "scope")[: real * 2 - 1]:  # which are seldom valid
                 case.body.pop(name, None)
         if "id" in (case.path_parameters or {}) and real:
-            case.path_parameters["id"], case.query = "t1", {}
+            case.path_parameters, case.query = {"id": "t1"}, {}
         response = case.call(headers=bearer(TOKEN))
         statuses[response.status_code] += 1
         assert response.status_code < 500, response.text
