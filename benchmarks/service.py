@@ -132,7 +132,7 @@ async def live(name, cluster):
         server = await b.start("serve", "--slots", 2000)
         await b.warm()
         began = time.perf_counter()
-        await b.submit(f"r{n} 20" for n in range(2000))
+        await b.submit(f"r{n} 15" for n in range(2000))
         await until(lambda: b.provider.ended == 2000)
         print(
             f"{name}: {b.provider.most:,} runs live at once, {megabytes(server, 'VmHWM'):.0f} MB at the peak; "
@@ -178,7 +178,7 @@ async def latency(name, cluster):
 async def takeover(name, cluster):
     async with bench(cluster) as b:
         first = await b.start("serve")
-        await b.submit(f"r{n} 20" for n in range(50))
+        await b.submit(f"r{n} 15" for n in range(50))
         await b.start("worker")
         first.kill()
         killed = time.perf_counter()

@@ -209,12 +209,29 @@ def test_a_drain_hands_back_a_run_that_waits_to_start():
     async def job(name: str) -> str:
         return name
 
+    job.run("go")  # the service's queue does not know of this start
     with serving(job) as host:
-        submit(host, job, "go", "first")
-        status(job, "first", "done")
         submit(host, job, "go", "second")
         status(job, "second", "running")
     assert (job.get("second").status, job.get("second")._row.owner) == ("queued", None)
+
+
+def test_tasks_that_wait_to_start_leave_the_slots_to_others(each_journal):
+    @workflow(rate=Rate(starts="1/h"))
+    async def rare(name: str) -> str:
+        return name
+
+    @workflow(rate=Rate(starts="2/s"))
+    async def often(name: str) -> str:
+        return name
+
+    with serving(rare, often, slots=2) as host:
+        for number in range(6):
+            submit(host, rare, "go", f"rare {number}")
+            submit(host, often, "go", f"often {number}")
+        for number in range(6):
+            status(often, f"often {number}", "done")
+        assert [rare.get(f"rare {number}").status for number in range(6)] == ["done", *["queued"] * 5]
 
 
 def test_a_script_and_the_service_share_a_session_in_order(each_journal):

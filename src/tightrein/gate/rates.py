@@ -18,6 +18,7 @@ from ..durations import Duration, seconds
 from ..errors import ConfigError, ProviderError, RunFailed
 from ..journal import buckets
 from ..journal.buckets import Grant, Limit
+from ..journal.database import Connection
 from ..journal.store import Store
 from .gate import Gate
 
@@ -26,6 +27,7 @@ _PERIODS = {"s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _PERIODS |= {"h": 3600, "hour": 3600, "d": 86_400, "day": 86_400}
 _LEAST_BURST = 0.25  # seconds' worth, so that a waiter who wakes late loses nothing
 _LOOK_SECONDS = 1.0
+_EARLY_SECONDS = 1.5  # more than a worker may take to see that a run is due
 
 log = logging.getLogger("tightrein")
 
@@ -188,6 +190,11 @@ def start_limit(rate: Rate | None, owner: str) -> Rate | None:
     if rate is not None and not (isinstance(rate, Rate) and set(rate._limits) == {"starts"}):
         raise ConfigError(f'The rate of {owner} must be like Rate(starts="10/s"). Requests and tokens are a Model\'s.')
     return rate
+
+
+def time_in_queue(db: Connection, agent: str, rate: Rate | None) -> float:
+    """How long a new task is kept from the workers, so that it holds a slot only for the last of its wait to start."""
+    return max(buckets.book(db, key_of(agent), rate._limits["starts"]) - _EARLY_SECONDS, 0) if rate else 0
 
 
 async def wait_to_start(gate: Gate, rate: Rate) -> None:

@@ -44,7 +44,7 @@ from .dry import is_own
 Log: TypeAlias = list[tuple[str, Entry]]  # each with its run's id
 
 _PATIENCE = 1.0  # seconds without progress, after which an answer no longer waits for those recorded before it
-_CUTS = ("time", "interrupted", "cancelled")
+_CUTS = ("time", "interrupted", "cancelled", "rate")
 
 
 @dataclass(eq=False)

@@ -110,6 +110,14 @@ def take(db: Connection, key: str, calls: Sequence[tuple[Mapping[str, Limit], in
         return Grant(count, now, wait, bool(bucket.pace), bucket.until)
 
 
+def book(db: Connection, key: str, limit: Limit) -> float:
+    """Takes the next turn, however far off, and gives the seconds until it."""
+    with _changing(db, key) as (bucket, now):
+        owed = bucket.owed("booked", limit, now)
+        bucket.debts["booked"] = owed + 1, now
+        return owed / limit.per_second - limit.burst
+
+
 def correct(db: Connection, key: str, limit: Limit, tokens: int) -> None:
     """Takes more tokens, or gives some back."""
     with _changing(db, key) as (bucket, now):

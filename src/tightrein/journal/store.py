@@ -155,11 +155,13 @@ class Store:
         session: str | None,
         started: Started,
         webhook: str | None,
+        wait: float,
     ) -> tuple[Row, bool]:
-        """Makes the run for a worker to take. If the id is taken, returns that run and False."""
-        queued = {"status": "queued", "owner": None, "expires": 0, "served": 1, "due": time.time(), "webhook": webhook}
+        """Makes the run for a worker to take, after `wait` seconds. If the id is taken, returns that run and False."""
+        due = time.time() + wait
+        queued = {"status": "queued", "owner": None, "expires": 0, "served": 1, "due": due, "webhook": webhook}
         row, made = self._create(db, scope, id, agent, session, started, queued)
-        if made:
+        if made and not wait:
             self.announce(db, row)
         return row, made
 

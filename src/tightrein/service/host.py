@@ -10,6 +10,7 @@ from ..agent.streaming import Emit
 from ..errors import RunConflict, SessionBusy
 from ..gate import pictures
 from ..gate.claims import Claim, first_entry, refuse_conflict
+from ..gate.rates import time_in_queue
 from ..gate.record import Record
 from ..gate.run import Run, load_run
 from ..journal import queue
@@ -52,7 +53,8 @@ class Host:
                 return ahead, "busy"
             if self._is_full(db):
                 return None, "full"
-            row, made = store.submit(db, claim.scope, claim.id, claim.agent, claim.session, started, webhook)
+            wait = time_in_queue(db, claim.agent, self.runnables[claim.agent]._driver.rate)
+            row, made = store.submit(db, claim.scope, claim.id, claim.agent, claim.session, started, webhook, wait)
             store.keep_images(db, images if made else {})
             return row, "made" if made else "known"
 
