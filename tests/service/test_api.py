@@ -113,7 +113,14 @@ def test_a_budget_can_be_lowered_but_not_raised(serve):
     server = serve(lambda _: "Hi.")
     dear = Agent(server.model(price=Price(1_000_000, 1_000_000)), name="dear")
     agents = dear, Agent(server.model(price=None), name="unpriced"), Agent(server.model(), budget=Budget(cost="¥7"))
-    with api(*agents, double) as client:
+
+    @workflow
+    async def around(text: str) -> str:
+        return await step(agents[1], text)
+
+    with api(*agents, double, around) as client:
+        client.submit("t0", agent="around", budget={"tokens": 9000})
+        client.reach("t0", "done")
         for budget in ({"cost": 1}, {"cost": "¥7.01"}, {"steps": 21}, {"seconds": 601}):
             assert client.submit("no", budget=budget).status_code == 403
         for budget in ({"cost": 2}, {"tokens": 1_000_001}):

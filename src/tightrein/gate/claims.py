@@ -39,6 +39,7 @@ class Claim:
     target: str = ""
     images: tuple[Image, ...] = ()
     parent: tuple[Gate, str] | None = None  # and the step in it
+    default_cost: bool = False  # it is kept, though a limit on tokens would lift it
     unasked: bool = False  # a worker's, which waits for no other owner and takes up no run that has ended
 
     def __post_init__(self) -> None:
@@ -56,7 +57,7 @@ class Claim:
 def first_entry(claim: Claim, images: tuple[Picture, ...], target: str) -> Started:
     budget = Allowance(**vars(claim.budget)) if claim.budget else None
     step, has_deps = claim.parent[1] if claim.parent else "", claim.deps is not None
-    return Started(claim.input or "", secrets.token_hex(8), has_deps, target, budget, images, step)
+    return Started(claim.input or "", secrets.token_hex(8), has_deps, target, budget, images, step, claim.default_cost)
 
 
 async def own(store: Store, claim: Claim) -> tuple[Gate, Row | None] | Run[Any]:

@@ -111,6 +111,7 @@ class Record:
             self._end(entry)
         elif isinstance(entry, Started):
             self.started = entry
+            self.had_defaults |= entry.default_cost
             self.images |= dict.fromkeys(entry.images)
         elif isinstance(entry, Reopened):
             self._reopen(self._state(entry.step))

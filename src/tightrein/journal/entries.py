@@ -52,6 +52,7 @@ class Started(_Entry, tag="started", frozen=True):
     budget: Allowance | None = None  # the caller's, which must hold even if the run dies before it is opened
     images: tuple[Picture, ...] = ()
     step: str = ""  # in its parent
+    default_cost: bool = False  # it holds beside the caller's limit on tokens
 
 
 class Opened(_Entry, tag="opened", frozen=True):

@@ -1,29 +1,27 @@
 """Submitting a run, reading it, and steering it."""
 
 import asyncio
-import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, HTTPException
 
-from ..agent.agent import Agent
 from ..agent.runnable import Runnable
 from ..errors import AlreadyDecided, ConfigError
 from ..flows.graph import Graph
 from ..flows.workflow import Workflow
 from ..gate.budget import Budget, Limits
+from ..gate.claims import Claim
 from ..gate.pending import Pending
 from ..gate.run import Run, read_run
 from ..journal.store import Row
 from ..journal.tokens import Token
-from ..models.model import Model
-from ..models.routing import routed, walk
 from . import webhooks
 from .access import Approver, Caller, Found, Served, Submitter, within
 from .host import Host
-from .shapes import AgentInfo, Allowed, Decision, RunInfo, Task, info_of
+from .shapes import AgentInfo, Decision, RunInfo, Task, info_of
 
 router = APIRouter()
 
@@ -46,10 +44,11 @@ async def list_agents(host: Served, _: Caller) -> list[AgentInfo]:
 async def submit_run(host: Served, caller: Submitter, task: Task) -> RunInfo:
     """Answers once the task is on disk. The same `id` again gives the same run."""
     scope, runnable = within(caller, task.scope), served(host, task.agent)
-    budget = _lowered(runnable, task.budget) if task.budget else None
+    budget = Budget(**vars(task.budget)) if task.budget else None
+    claim = _lowered(runnable, runnable._claim(task.input, task.id, task.session, scope, budget, None))
     if task.webhook is not None:
         webhooks.check(task.webhook, host.settings)
-    run, _ = await host.submit(runnable._claim(task.input, task.id, task.session, scope, budget, None), task.webhook)
+    run, _ = await host.submit(claim, task.webhook)
     return info_of(host, run, whole=caller.role != "submit")
 
 
@@ -59,26 +58,16 @@ def served(host: Host, name: str) -> Runnable[Any, Any]:
     return host.runnables[name]
 
 
-def _lowered(runnable: Runnable[Any, Any], allowed: Allowed) -> Budget:
-    asked, own = Budget(**vars(allowed)), runnable.budget
+def _lowered(runnable: Runnable[Any, Any], claim: Claim) -> Claim:
+    asked, own = claim.budget or Budget(), runnable.budget
     most = Limits(own, is_workflow=runnable._driver.is_workflow)
     for name, value in vars(asked).items():
         if None not in (value, limit := getattr(most, name)) and value > limit:
             raise HTTPException(403, f"budget.{name}: {value} is over the agent's {limit}. It can only be lowered.")
     if own.cost is not None or own.tokens is not None or (asked.cost is None and asked.tokens is None):
-        return asked
-    # Either limit alone would lift the other's default. But a stated cost is an error where there is no price.
-    return asked.over(Budget(None if _has_no_price(runnable) else most.cost, most.tokens))
-
-
-def _has_no_price(runnable: Runnable[Any, Any]) -> bool:
-    if not isinstance(runnable, Agent):
-        return False
-    models = [*walk(runnable.model), *(walk(routed(other)) if (other := runnable._setup.context.model) else ())]
-    children = (getattr(getattr(each, "function", each), "runnable", None) for each in runnable.tools)
-    return not any(isinstance(each, Model) and each.price_of(0, time.time(), time.time()) for each in models) and all(
-        map(_has_no_price, filter(None, children))
-    )
+        return claim
+    # Either limit alone would lift the other's default.
+    return replace(claim, budget=asked.over(Budget(tokens=most.tokens)), default_cost=asked.cost is None)
 
 
 async def load(host: Host, row: Row) -> Run[Any]:
