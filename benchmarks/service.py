@@ -188,9 +188,7 @@ async def takeover(name, cluster):
 
 async def fleet(cluster):
     """Over 20 s with a full queue, after 8 s of warming. A run is 5 steps, and its start and end count in them."""
-    print(
-        "| Workers | Cap | Steps a second | Of the slots' most | Worker CPU a step | PostgreSQL CPU a step | WAL a step |"
-    )
+    print("| Workers | Cap | Steps a second | Slots used | Worker CPU a step | PostgreSQL CPU a step | WAL a step |")
     print("|---|---|---|---|---|---|---|")
     for workers, more in ((1, ""), (2, ""), (4, ""), (4, "cap = Cap(daily='$1000')")):
         async with bench(cluster, more) as b:

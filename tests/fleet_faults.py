@@ -125,10 +125,11 @@ class Chaos:
         return [each for each in fleet if any(owner.split(" ")[1] == str(each.pid) for (owner,) in owners)]
 
     def _settle(self, fleet):
-        """Does as a person would with each unknown write: makes sure that its process has ended, and reads the ledger."""
+        """As a person would for an unknown write: makes sure that its process has ended, and reads the ledger."""
         for each in fleet:
             each.terminate()
         exits = [each.wait(60) for each in fleet]
+        [(taken_over,)] = sql(self.db, "SELECT count(*) FROM runs WHERE epoch > 2")  # 1 in the queue, 2 once taken
         store, paid, unknown = open_store(self.db), set(self.ledger.read_text().split()), 0
         for scope, id in sql(self.db, "SELECT scope, id FROM runs WHERE status = 'waiting'"):
             for pending in read_run(store, scope, id).pending:
@@ -136,8 +137,7 @@ class Chaos:
                 unknown += 1
         self._start("worker")
         until(lambda: time.sleep(0.3) or not self._unfinished(), 300)
-        rows = sql(self.db, "SELECT id, status, epoch FROM runs")
-        status, ledger = {id: status for id, status, _ in rows}, Counter(self.ledger.read_text().split())
+        status, ledger = dict(sql(self.db, "SELECT id, status FROM runs")), Counter(self.ledger.read_text().split())
         rightly = {"open": ("done",), "capped": ("done", "stopped")}
         return {
             "accepted": sum(answer == 202 for answer in self.tasks.values()),
@@ -145,7 +145,7 @@ class Chaos:
             "lost": [id for id in self.tasks if status.get(id) not in rightly[id.partition("-")[0]]],
             "paid twice": [id for id, count in ledger.items() if count > 1],
             "done but unpaid": [id for id in status if status[id] == "done" and id not in ledger],
-            "taken over": sum(epoch > 1 for _, _, epoch in rows),
+            "taken over": taken_over,
             "unknown writes": unknown,
             "cap": self.cap,
             "billed under the cap": sum(self.billed) * PER_REQUEST,

@@ -159,6 +159,7 @@ def test_a_terminal_is_shown_the_link_once(monkeypatch, capsys, folder):
     assert capsys.readouterr().err.count(f"http://127.0.0.1:8000/#token={token}") == 1
 
 
+@pytest.mark.filterwarnings("ignore:Do not use the `random` module")  # the server's thread does, for its jitter
 def test_schemathesis_finds_no_server_error(agent, each_journal):
     """Most cases are given a real agent or run, so that they get past the 404."""
     agent.run("Hello", id="t1")

@@ -122,7 +122,9 @@ def queued(*tasks):
     store = open_store()
     for agent, id in tasks:
         store.database.write(
-            partial(store.submit, scope="", id=id, agent=agent, session=None, started=Started(id, id), webhook=None)
+            partial(
+                store.submit, scope="", id=id, agent=agent, session=None, started=Started(id, id), webhook=None, wait=0
+            )
         )
     return lambda id: read_run(store, "", id)
 
