@@ -10,7 +10,7 @@ VALUES = """Agent Budget Call Cap DEFAULT_INSTRUCTIONS Image McpServer Model Mon
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
     Claim NearCopies Verdict confident corroborate evidence self_check supported vote
-    Graph Branch END load_yaml Rate Telemetry Schedule Channel
+    Graph Branch END load_yaml Rate Telemetry Schedule Channel Register
     each retrying planner team hand_to
     Workflow workflow step ask sleep this_call"""
 ERRORS = """AlreadyDecided BadKey ConfigError ContentFiltered ContextOverflow Diverged JournalError NoOutput OutOfCredit

@@ -20,6 +20,7 @@ _MODULES = {
     "flows.nocode": "load_yaml",
     "flows.parallel": "each",
     "flows.planner": "planner",
+    "flows.register": "Register",
     "flows.retry": "retrying",
     "flows.schedule": "Schedule",
     "flows.self_check": "self_check",

@@ -34,6 +34,7 @@ from .flows.graph_edges import END as END, Branch as Branch
 from .flows.nocode import load_yaml as load_yaml
 from .flows.parallel import each as each
 from .flows.planner import planner as planner
+from .flows.register import Register as Register
 from .flows.retry import retrying as retrying
 from .flows.schedule import Schedule as Schedule
 from .flows.self_check import self_check as self_check

@@ -37,6 +37,11 @@ class Runnable(Generic[In, Out]):
     def _input_type(self) -> Any:
         return str
 
+    @property
+    def _usual_input(self) -> object:
+        """What the command line and a schedule give it where nobody says, if anything."""
+        return None
+
     async def arun(
         self,
         input: In,

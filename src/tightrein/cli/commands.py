@@ -59,7 +59,9 @@ app = typer.Typer(
 @app.command()
 def run(
     target: Target,
-    input: Annotated[str, typer.Argument(help="Text or JSON, or - to read it from standard input.")],
+    input: Annotated[
+        str | None, typer.Argument(help="Text or JSON, or - for standard input. A workflow may have a default.")
+    ] = None,
     id: Annotated[str | None, typer.Option(help="The same id returns the finished run, or resumes it.")] = None,
     session: Session = None,
     scope: Scope = None,
@@ -70,7 +72,9 @@ def run(
 ) -> None:
     """Run an agent, workflow or graph, showing each step and its cost."""
     agent, target, store = _load(target, db)
-    text = to_text(sys.stdin.read().removeprefix("\ufeff") if input == "-" else input)
+    if (usual := agent._usual_input if input is None else input) is None:
+        raise ConfigError(f'{agent.name} needs an input: tightrein run TARGET "..."')
+    text = to_text(sys.stdin.read().removeprefix("\ufeff") if input == "-" else usual)
     if image and not isinstance(agent, Agent):
         raise ConfigError(
             f"--image is for an agent, and {agent.name} is a workflow. Give it the picture's path as input."

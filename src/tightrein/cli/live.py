@@ -31,6 +31,8 @@ class Screen:
         self.answered = False
 
     def show(self, event: Event) -> None:
+        if (kit := sys.modules.get("tightrein.kit.progress")) and kit.bars.tasks:
+            return  # a batch has its bar
         if isinstance(event, Text | Reasoning):
             if self._writing not in (None, type(event)):
                 self._end_line()

@@ -1,9 +1,11 @@
 """Finding the agent, workflow or graph that a TARGET names."""
 
+import contextlib
 import importlib
 import importlib.util
 import os
 import pkgutil
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +16,7 @@ from .. import apps
 from ..agent.runnable import Runnable
 from ..errors import ConfigError
 
+READY = {app.name for app in pkgutil.iter_modules(apps.__path__)}
 _YAML = (".yaml", ".yml")
 
 
@@ -69,20 +72,44 @@ def _parts(target: str) -> tuple[str, str, str]:
     source, colon, name = target.rpartition(":")
     if not colon or not (name.isidentifier() or source.lower().endswith(_YAML)):
         source, name = target, ""
+    if source in READY and os.path.isfile(f"{source}.yaml"):  # the user's config, in place of the sample
+        return source, os.path.abspath(f"{source}.yaml"), name
     return source, os.path.abspath(source) if source.lower().endswith((".py", *_YAML)) else source, name
 
 
 def _contents(source: str) -> Mapping[str, object]:
     if source.lower().endswith(_YAML):
+        if ready := _app_of(Path(source)):
+            return _configured(ready, Path(source))
         from ..flows.nocode import parts
 
         runnables, schedules = parts.load(source)
         return {**runnables, "_schedules": schedules}
     if source.endswith(".py"):
         return vars(_from_file(Path(source)))
-    if source in {app.name for app in pkgutil.iter_modules(apps.__path__)}:
+    if source == "support":
         return vars(importlib.import_module(f"{apps.__name__}.{source}"))
+    if source in READY:
+        return _configured(source, Path(apps.__path__[0], source, "sample", f"{source}.yaml"))
     return vars(_from_module(source))
+
+
+def _app_of(path: Path) -> str | None:
+    """The ready app whose config this is, if it is one."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        if found := re.search(rb"^(?:\xef\xbb\xbf)?app *: *[\"']?([\w-]+)", file.read(1 << 18), re.MULTILINE):
+            if (name := found[1].decode()) not in READY:
+                raise ConfigError(f"{path}: there is no app {name!r}. Use one of {', '.join(sorted(READY))}.")
+            return name
+    return None
+
+
+def _configured(name: str, path: Path) -> Mapping[str, object]:
+    """An app's `make` gives its workflow, or a list with that one first."""
+    module = importlib.import_module(f"{apps.__name__}.{name}")
+    made = module.make(config := module.Config.read(path))
+    app, *others = made if isinstance(made, list) else [made]
+    return {"app": app, **{each.name: each for each in others}, "_schedules": config.schedules(app)}
 
 
 def _from_file(path: Path) -> ModuleType:

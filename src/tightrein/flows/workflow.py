@@ -78,6 +78,11 @@ class Workflow(Runnable[In, Out]):
                 )
         return hints.get(self._parameters[0], Any)
 
+    @property
+    def _usual_input(self) -> object:
+        default = inspect.signature(self.function).parameters[self._parameters[0]].default
+        return None if default is inspect.Parameter.empty else default
+
     @cached_property
     def _input(self) -> Codec:
         return codec(self._input_type, f"The input of {self.name}")

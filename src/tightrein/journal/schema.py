@@ -40,6 +40,9 @@ TABLES = (
         PRIMARY KEY (scope, key))""",
     "CREATE TABLE cache_size (at_most BIGINT NOT NULL)",
     "INSERT INTO cache_size VALUES (0)",
+    """CREATE TABLE registers (
+        scope TEXT NOT NULL, name TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, at REAL NOT NULL,
+        PRIMARY KEY (scope, name, key))""",
     *balances.TABLES,
     *buckets.TABLES,
     *notices.TABLES,

@@ -1,0 +1,96 @@
+"""`Register`: what an app must remember from one run to the next, such as the items that it has sent."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from ..durations import Duration, seconds
+from ..errors import ConfigError
+from ..gate.frames import current
+from ..journal.database import Connection
+from ..journal.store import Location, Store, open_store
+from ..jsontext import to_text
+
+_KEYS_A_STATEMENT = 200
+_LONGEST_KEY = 512
+_PUT = "INSERT INTO registers VALUES (?, ?, ?, ?, ?) ON CONFLICT (scope, name, key) DO"
+
+
+@dataclass(frozen=True)
+class Register:
+    """JSON values by key, kept in the journal and so shared by all workers. Its methods block: call them in a step.
+
+        mine = [key for key, by in Register("sent").claim(dict.fromkeys(keys, run_id)).items() if by == run_id]
+
+    Inside a run it has that run's journal and scope. A dry run has an empty one of its own.
+    """
+
+    name: str
+    scope: str | None = None
+    journal: Location = None
+
+    def get(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
+        """The values of those keys that have one. By default all, oldest first."""
+        store, place = self._place()
+        wanted = None if keys is None else [*map(_checked, keys)]
+        return store.database.read(lambda db: _read(db, place, wanted)) if store.database.exists() else {}
+
+    def claim(self, values: Mapping[str, object]) -> dict[str, Any]:
+        """Sets the keys that have no value, in one transaction, and returns what every one of the keys now has."""
+        return self._write(values, "NOTHING")
+
+    def put(self, values: Mapping[str, object], *, expecting: object = ...) -> dict[str, Any]:
+        """Sets the keys, or only those that now have the value `expecting`. Returns what every one of them now has."""
+        return self._write(values, "UPDATE SET value = excluded.value, at = excluded.at", expecting)
+
+    def drop(self, keys: Iterable[str] = (), *, older_than: Duration | None = None) -> None:
+        """Removes these keys, and any that were last set longer ago than `older_than`."""
+        store, place = self._place()
+        rows, before = [(*place, _checked(key)) for key in keys], older_than and seconds(older_than, "older_than=")
+
+        def remove(db: Connection) -> None:
+            db.lock(f"register {place}")
+            db.executemany("DELETE FROM registers WHERE scope = ? AND name = ? AND key = ?", rows)
+            if before:
+                sql = "DELETE FROM registers WHERE scope = ? AND name = ? AND at < ?"
+                db.execute(sql, (*place, time.time() - float(before)))
+
+        store.database.write(remove)
+
+    def _write(self, values: Mapping[str, object], on_conflict: str, expecting: object = ...) -> dict[str, Any]:
+        (store, place), now = self._place(), time.time()
+        texts = {_checked(key): to_text([value])[1:-1] for key, value in values.items()}
+
+        def write(db: Connection) -> dict[str, Any]:
+            db.lock(f"register {place}")
+            keys = [*texts]
+            if expecting is not ...:
+                keys = [key for key, value in _read(db, place, keys).items() if value == expecting]
+            db.executemany(f"{_PUT} {on_conflict}", [(*place, key, texts[key], now) for key in keys])
+            return _read(db, place, [*texts])
+
+        return store.database.write(write)
+
+    def _place(self) -> tuple[Store, tuple[str, str]]:
+        if frame := current.get():
+            return frame.gate.store, (frame.gate.row.scope, _checked(self.name))
+        return open_store(self.journal), (self.scope or "", _checked(self.name))
+
+
+def _checked(key: str) -> str:
+    if not (isinstance(key, str) and 0 < len(key) <= _LONGEST_KEY and key.isprintable()):
+        raise ConfigError(f"A register's key is 1 to {_LONGEST_KEY} printable characters, not {key!r:.80}. Hash it.")
+    return key
+
+
+def _read(db: Connection, place: tuple[str, str], keys: list[str] | None) -> dict[str, Any]:
+    sql = "SELECT key, value FROM registers WHERE scope = ? AND name = ?"
+    if keys is None:
+        return {key: json.loads(value) for key, value in db.execute(f"{sql} ORDER BY at, key", place).fetchall()}
+    found, rest = dict[str, str](), iter(keys)
+    while part := [*islice(rest, _KEYS_A_STATEMENT)]:
+        found.update(db.execute(f"{sql} AND key IN ({', '.join('?' * len(part))})", (*place, *part)).fetchall())
+    return {key: json.loads(found[key]) for key in keys if key in found}
