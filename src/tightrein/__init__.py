@@ -15,6 +15,7 @@ _MODULES = {
     "flows.copies": "NearCopies",
     "flows.corroboration": "corroborate",
     "flows.evidence": "Claim evidence supported",
+    "flows.figures": "figures",
     "flows.graph": "Graph",
     "flows.graph_edges": "END Branch",
     "flows.nocode": "load_yaml",

@@ -29,6 +29,7 @@ from .errors import (
 from .flows.copies import NearCopies as NearCopies
 from .flows.corroboration import corroborate as corroborate
 from .flows.evidence import Claim as Claim, evidence as evidence, supported as supported
+from .flows.figures import figures as figures
 from .flows.graph import Graph as Graph
 from .flows.graph_edges import END as END, Branch as Branch
 from .flows.nocode import load_yaml as load_yaml

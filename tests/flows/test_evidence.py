@@ -37,6 +37,11 @@ def having(result):
     return Agent(ScriptedModel([call("read"), "Done."]), tools=[read], journal=":memory:").run("Read.")
 
 
+def test_only_the_named_tools_results_count():
+    run, claim = having(PAGE), Claim(GOOD.text, GOOD.quote)
+    assert all(evidence(run, [claim], tools=["read"])) and not any(evidence(run, [claim], tools=["fetch"]))
+
+
 def holds(text, quote, result=None):
     return bool(evidence(having(result or quote), Claim(text, quote))[0])
 

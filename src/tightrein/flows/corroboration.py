@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from ..errors import ConfigError
 from ..knowledge.terms import terms
 from .copies import overlap, runs, words
-from .figures import missing, plain, reading
+from .figures import Figure, figures, missing, plain, reading
 
 if TYPE_CHECKING:
     from publicsuffixlist import PublicSuffixList
@@ -74,11 +74,10 @@ def _is_chinese(text: str) -> bool:
 def _passages(statement: str, text: str, topics: list[set[str]]) -> list[set[int]]:
     """Each sentence that states it, once with what comes before and once with what follows."""
     wanted, own = [*reading(statement).figures.values()], _subject(statement)
-    # A line that begins in lower case goes on with the one before it.
-    sentences = re.split(r'(?<=[。!?])|(?<=[^A-Z]\.)\s+(?![a-z])|\n(?![a-z])|"\}?, ?\{?"', plain(text))
+    sentences, stated = _sentences(text)
     found = []
     for place, sentence in enumerate(sentences):
-        if missing(wanted, [*reading(sentence).figures.values()]):
+        if missing(wanted, stated[place]):
             continue
         has = set(terms(sentence))
         if any(topic and topic <= has for topic in topics) if topics else len(own & has) >= _ON_TOPIC * len(own):
@@ -88,6 +87,13 @@ def _passages(statement: str, text: str, topics: list[set[str]]) -> list[set[int
             found += [runs(side) for side in (before + said, said + after) if len(side) >= _AROUND]
             found.append(set())  # it is stated, however little stands around it
     return found[:30]
+
+
+@functools.lru_cache(64)  # a report checks many statements against the same pages
+def _sentences(text: str) -> tuple[list[str], list[list[Figure]]]:
+    # A line that begins in lower case goes on with the one before it.
+    sentences = re.split(r'(?<=[。!?])|(?<=[^A-Z]\.)\s+(?![a-z])|\n(?![a-z])|"\}?, ?\{?"', plain(text))
+    return sentences, [*map(figures, sentences)]
 
 
 def _subject(statement: str) -> set[str]:

@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ..agent.reader import read_result
@@ -47,9 +47,13 @@ class _Call(NamedTuple):
     ended: float | None  # None unless its result can be cited
 
 
-def evidence(run: Run[Any], answer: object = None) -> list[Finding]:
-    """Checks each `Claim` anywhere in the run's output, or in `answer`, against its own and its children's results."""
-    return _findings(run.output if answer is None else answer, list(_calls(run)))
+def evidence(run: Run[Any], answer: object = None, *, tools: Collection[str] | None = None) -> list[Finding]:
+    """Checks each `Claim` anywhere in the run's output, or in `answer`, against its own and its children's results.
+
+    With `tools`, only the results of the tools so named count.
+    """
+    calls = [call if tools is None or call.step.tool in tools else call._replace(ended=None) for call in _calls(run)]
+    return _findings(run.output if answer is None else answer, calls)
 
 
 async def supported(answer: object) -> None:

@@ -97,6 +97,11 @@ def reading(text: str) -> Reading:
     return Reading(tokens, figures)
 
 
+def figures(text: str) -> list[Figure]:
+    """The numbers in a text, as `evidence` and `corroborate` read them."""
+    return [*reading(text).figures.values()]
+
+
 def missing(wanted: list[Figure], among: list[Figure]) -> list[Figure]:
     return [figure for figure in wanted if not any(map(figure.agrees, among))]
 
