@@ -184,6 +184,17 @@ def test_a_wrong_setting_is_named(options):
         Sandbox("box", **options)
 
 
+def test_read_only_paths_are_seen_in_place_and_the_folder_within_one_stays_writable(make, folder):
+    Path("seen").write_text("seen")
+    assert "No such file" in make().run(f"cat {folder}/seen")
+    said = make(read_only=[folder]).shell(f"cd {folder}; cat seen; echo new > box/new; echo changed > seen")
+    assert said.startswith("seen") and "Read-only file system" in said
+    assert (Path("seen").read_text(), Path("box/new").read_text()) == ("seen", "new\n")
+    for wrong in ("/", ["missing"]):
+        with pytest.raises(ConfigError, match="read_only="):
+            make(read_only=wrong)
+
+
 def test_a_folder_that_holds_the_journal_is_refused():
     with pytest.raises(ConfigError, match="holds the journal"):
         Sandbox(".")
@@ -214,6 +225,6 @@ def test_dockers_command_line():
     options, inside = set(launch.command[:split]), launch.command[split + 1 :]
     assert options >= {"--rm", "--network=none", "--read-only", "--cap-drop=ALL", "--pull=never", "--pids-limit=9"}
     assert options >= {"--memory=1000", "--memory-swap=1000", "--ulimit=fsize=77", "--entrypoint=/usr/bin/env"}
-    assert [each for each in options if "mount" in each] == ['--mount=type=bind,"source=/a,b",target=/workspace']
+    assert [each for each in options if "mount" in each] == ['--mount=type=bind,"source=/a,b","target=/workspace"']
     assert inside[:2] == ["slim", "-i"] and inside[-6:] == ["timeout", "--signal=KILL", "7", "sh", "-c", "ls"]
     assert launch.cleanup[:3] == ("docker", "rm", "--force") and f"--name={launch.cleanup[3]}" in options

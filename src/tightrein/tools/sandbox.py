@@ -25,6 +25,7 @@ class Sandbox:
 
     Args:
         folder: The only place where changes last. It is created if need be.
+        read_only: More files and folders that code may read, each at its own path, such as a virtual environment.
         seconds: For one call, after which all that it started is killed.
         memory: In bytes: for each process under bubblewrap, and for all together under Docker.
         output: The bytes kept of what a call prints.
@@ -39,6 +40,7 @@ class Sandbox:
         self,
         folder: str | os.PathLike[str],
         *,
+        read_only: Sequence[str | os.PathLike[str]] = (),
         seconds: float = 30,
         memory: int = 1024 * _MB,
         output: int = 15_000,
@@ -53,6 +55,9 @@ class Sandbox:
         self.folder = Path(folder).expanduser().resolve()
         self._limits = Limits(seconds, memory, output, processes, file_size)
         self._refuse_mistakes(approve, backend)
+        if isinstance(read_only, str | os.PathLike) or not all(map(os.path.exists, read_only)):
+            raise ConfigError(f"The sandbox has read_only={read_only!r}. Give a list of paths that exist.")
+        self._read_only = [os.path.abspath(path) for path in read_only]
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -66,7 +71,7 @@ class Sandbox:
         )
         # The same command means something new once files have changed, so it is not answered from the journal.
         code = partial(tool, effect="write", approve=approve, repeat=True, timeout=timeout)
-        self.shell: Tool[[str], str] = code(self._shell, name="shell", description=f"Run a sh command. {where}")
+        self.shell: Tool[[str], str] = code(self.run, name="shell", description=f"Run a sh command. {where}")
         self.python: Tool[[str], str] = code(
             self._python, name="python", description=f"Run a Python program and get what it prints. {where}"
         )
@@ -83,7 +88,8 @@ class Sandbox:
     def __repr__(self) -> str:
         return f"Sandbox({str(self.folder)!r}, backend={self.backend!r})"
 
-    def _shell(self, command: str) -> str:
+    def run(self, command: str) -> str:
+        """What `shell` does, for the body of a tool of your own, which declares the effect."""
         return self._report(self._run(["sh", "-c", "--", command]))
 
     def _python(self, code: str) -> str:
@@ -166,7 +172,7 @@ class Sandbox:
                 failures.append(f"{name}: it is not installed" if os.name == "posix" else f"{name}: it needs Unix")
                 continue
             confine = partial(bubblewrap, path) if name == "bubblewrap" else partial(docker, path, image)
-            launch = partial(confine, self.folder, self._limits)
+            launch = partial(confine, self.folder, self._limits, read_only=self._read_only)
             try:
                 code, said = run(launch(["python3", "-I", "-S", "-c", "print('confined')"]), b"", _START, 600)
             except NotStarted as error:

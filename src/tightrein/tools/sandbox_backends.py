@@ -45,7 +45,15 @@ class Launch:
                 subprocess.run(self.cleanup, env=self.environment, capture_output=True, timeout=10, check=False)
 
 
-def bubblewrap(program: str, folder: Path, limits: Limits, command: Sequence[str]) -> Launch:
+def _mounts(folder: Path, read_only: Sequence[str]) -> list[tuple[str, str, bool]]:
+    """Each source, its place inside, and whether it can be written. The folder can, wherever it is seen."""
+    places = [WORK, str(folder)] if any(map(folder.is_relative_to, read_only)) else [WORK]
+    return [(path, path, False) for path in read_only] + [(str(folder), place, True) for place in places]
+
+
+def bubblewrap(
+    program: str, folder: Path, limits: Limits, command: Sequence[str], read_only: Sequence[str] = ()
+) -> Launch:
     python = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     line = [program, "--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"]
     line += ["--die-with-parent", "--new-session", "--hostname", "sandbox"]
@@ -56,7 +64,9 @@ def bubblewrap(program: str, folder: Path, limits: Limits, command: Sequence[str
     for path in dict.fromkeys((*_SYSTEM, python, *(f"{sys.base_prefix}/{lib}" for lib in ("lib", sys.platlibdir)))):
         line += ["--ro-bind-try", path, path]
     line += ["--symlink", python, "/sandbox/python3", "--symlink", python, "/sandbox/python"]
-    line += ["--bind", str(folder), WORK, "--chdir", WORK]
+    for source, place, writable in _mounts(folder, read_only):
+        line += ["--bind" if writable else "--ro-bind", source, place]
+    line += ["--chdir", WORK]
     for path in ("/proc", "/dev", "/"):  # the last two are memory with no limit on its size
         line += ["--remount-ro", path]
     line += ["--", "/usr/bin/env", "-i", *_ENVIRONMENT, "prlimit", f"--as={limits.memory}"]
@@ -65,15 +75,19 @@ def bubblewrap(program: str, folder: Path, limits: Limits, command: Sequence[str
     return Launch([*line, *_timed(limits, command)], {})
 
 
-def docker(program: str, image: str, folder: Path, limits: Limits, command: Sequence[str]) -> Launch:
+def docker(
+    program: str, image: str, folder: Path, limits: Limits, command: Sequence[str], read_only: Sequence[str] = ()
+) -> Launch:
     name = f"tightrein-{uuid.uuid4().hex}"
-    source = f"source={folder}".replace('"', '""')  # --mount is a line of CSV
     line = [program, "run", "--rm", "--interactive", "--init", "--pull=never", f"--name={name}", "--log-driver=none"]
     line += ["--network=none", "--read-only", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
     line += [f"--user={os.getuid()}:{os.getgid()}", f"--pids-limit={limits.processes}"]
     line += [f"--memory={limits.memory}", f"--memory-swap={limits.memory}"]
     line += [f"--ulimit=fsize={limits.file_size}", "--ulimit=core=0", f"--tmpfs=/tmp:exec,size={limits.memory}"]
-    line += [f'--mount=type=bind,"{source}",target={WORK}', f"--workdir={WORK}"]
+    for source, place, writable in _mounts(folder, read_only):
+        fields = (f"source={source}".replace('"', '""'), f"target={place}".replace('"', '""'))  # a line of CSV
+        line += ['--mount=type=bind,"{}","{}"'.format(*fields) + ("" if writable else ",readonly")]
+    line += [f"--workdir={WORK}"]
     # The client adds its proxy settings to a container, so the environment is emptied inside.
     line += ["--entrypoint=/usr/bin/env", "--", image, "-i", *_ENVIRONMENT]
     return Launch([*line, *_timed(limits, command)], dict(os.environ), (program, "rm", "--force", name))
