@@ -93,6 +93,13 @@ def test_a_long_message_goes_in_parts_and_one_that_breaks_off_is_not_called_unse
             Channel(server.url + WECOM).send("", text)
 
 
+@pytest.mark.parametrize(("text", "parts"), [("新" * 682, 1), ("新" * 683, 2), ("<" * 683, 2)])
+def test_what_fits_goes_in_one_part(text, parts):
+    with Receiver(robot) as server:
+        (channel := Channel(server.url + WECOM)).send("T", text)
+    assert (len(server.got), channel.fits("T", text)) == (parts, parts == 1)
+
+
 @pytest.mark.parametrize(
     ("reply", "error"),
     [

@@ -53,6 +53,10 @@ class Channel:
         with ThreadPoolExecutor(1) as pool:
             pool.submit(asyncio.run, self.asend(title, text, html=html)).result()
 
+    def fits(self, title: str, text: str) -> bool:
+        """Whether a robot takes this as one message, which arrives whole or not at all."""
+        return not self._robot or self._robot.fits(to_text(title), to_text(text))
+
     def _notify(self, title: str, text: str, html: str | None) -> None:
         mail = self._scheme in ("mailto", "mailtos")
         if not (mail or self._scheme in ("json", "jsons")):

@@ -43,8 +43,7 @@ class Robot:
         if self._kind == "JSON":
             await post(self.name, self._url, msgspec.json.encode({"title": title, "text": text}), {})
             return
-        whole = f"{title}\n{text}".strip()
-        for sent, part in enumerate(_parts(whole if self._kind == "Slack" else inert(whole), self._room)):
+        for sent, part in enumerate(_parts(self._whole(title, text), self._room)):
             try:
                 url, message = self._request(part)
                 self._check(await post(self.name, url, msgspec.json.encode(message), {}))
@@ -52,6 +51,13 @@ class Robot:
                 if not sent:
                     raise
                 raise ConnectionError(f"Only the first {sent} of the message's parts arrived. {error}") from None
+
+    def fits(self, title: str, text: str) -> bool:
+        return self._kind == "JSON" or len(self._whole(title, text).encode()) <= self._room
+
+    def _whole(self, title: str, text: str) -> str:
+        whole = f"{title}\n{text}".strip()
+        return whole if self._kind == "Slack" else inert(whole)
 
     def _request(self, text: str) -> tuple[str, dict[str, Any]]:
         if self._kind == "Slack":
