@@ -1,0 +1,108 @@
+"""What a model claims, and what code makes of it: sourced, verified, disputed or dropped."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from tightrein import Claim, Run, ToolStep, corroborate, evidence, figures
+
+from .pages import Page
+
+_PAGE = TypeAdapter(Page)
+
+
+@dataclass(frozen=True)
+class Fact:
+    text: str
+    quote: str
+    subject: str = ""
+    measure: str = ""
+
+
+@dataclass
+class Statement:
+    fact: Fact
+    pages: list[Page]  # the quoted one first
+    verified: bool = True  # also where it has no figure
+
+
+@dataclass
+class Part:
+    statements: list[Statement] = field(default_factory=list)
+    disputes: list[list[Statement]] = field(default_factory=list)
+    dropped: int = 0
+    stopped: str = ""
+    problems: list[str] = field(default_factory=list)
+
+
+def calls_of(run: Run[Any]) -> Iterator[ToolStep]:
+    yield from (call for call in run.calls if call.tool in ("search", "read"))
+    for child in run.children:
+        yield from calls_of(child)
+
+
+def pages_of(run: Run[Any]) -> list[Page]:
+    read = (call.result for call in calls_of(run) if (call.tool, call.status) == ("read", "ok"))
+    return [*{page.address: page for page in (_PAGE.validate_json(each or "") for each in read)}.values()]
+
+
+def quoted(run: Run[Any], facts: list[Fact]) -> list[Statement]:
+    """Those whose quote is in a page that the run read, and holds all their numbers."""
+    findings = evidence(run, [Claim(fact.text, fact.quote) for fact in facts], tools=["read"])
+    return [
+        Statement(fact, [_PAGE.validate_json(finding.call.result or "")])
+        for fact, finding in zip(facts, findings, strict=True)
+        if finding.call and fact.text.strip()
+    ]
+
+
+def judge(run: Run[Any], facts: list[Fact], everything: list[Page]) -> Part:
+    """A part's facts, checked against the pages of all parts."""
+    found = quoted(run, facts)
+    by_site = {f"{page.origin}#{page.address}" if page.origin else page.address: page for page in everything}
+    texts = {site: page.text for site, page in by_site.items()}
+    kept: dict[object, Statement] = {}
+    for each in found:
+        fact = each.fact
+        if numbers := frozenset((figure.value, figure.unit) for figure in figures(fact.text)):
+            # The quote has all of the statement's numbers, and is in the sources' language where the statement is not.
+            wordings = [wording for wording in (fact.text, fact.quote) if figures(wording)]
+            best = max((corroborate(wording, texts) for wording in wordings), key=lambda one: len(one.sources))
+            each.verified = best.verified
+            each.pages += [by_site[site] for site in best.sources if best.verified]
+        same = kept.setdefault((_matter(fact), numbers) if numbers else fact.text, each)
+        same.pages = [*{page.address: page for page in same.pages + each.pages}.values()]
+        same.verified |= each.verified
+    matters: dict[str, list[Statement]] = {}
+    for one, other in itertools.permutations(kept.values(), 2):
+        if _disagree(one.fact, other.fact) and one not in (group := matters.setdefault(_matter(one.fact), [])):
+            group.append(one)
+    calm = [each for each in kept.values() if each not in matters.get(_matter(each.fact), [])]
+    return Part(calm, [*matters.values()], len(facts) - len(found))
+
+
+def _matter(fact: Fact) -> str:
+    """What its figure is of: as the model says, or else its words without their numbers."""
+    words = f"{fact.subject}/{fact.measure}" if fact.subject and fact.measure else fact.text
+    for figure in figures(words) if words is fact.text else []:
+        words = words.replace(figure.written, "", 1)
+    return "".join(words.casefold().split())
+
+
+def _disagree(one: Fact, other: Fact) -> bool:
+    """Whether they give one matter, for the same years, different values in one unit."""
+    ours, theirs = _values(one.text), _values(other.text)
+    if _matter(one) != _matter(other) or ours.pop("when", None) != theirs.pop("when", None):
+        return False
+    return any(ours[unit].isdisjoint(theirs[unit]) for unit in ours.keys() & theirs.keys())
+
+
+def _values(text: str) -> dict[str, set[object]]:
+    values: dict[str, set[object]] = {}
+    for value, unit, written in figures(text):
+        is_year = not unit and not isinstance(value, str) and 1900 <= abs(value) <= 2100 and "," not in written
+        values.setdefault("when" if is_year or isinstance(value, str) else unit, set()).add(value)  # Q1 is a code
+    return values
