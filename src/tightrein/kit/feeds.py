@@ -14,6 +14,7 @@ from html import unescape
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urljoin, urlsplit
+from xml.etree import ElementTree
 from xml.sax import SAXException
 
 from ..errors import ConfigError, ToolError
@@ -84,11 +85,28 @@ def parse(data: bytes, base_url: str = "", *, charset: str | None = None) -> Fee
     return Feed(_line(title, _LONGEST_TITLE), items, problems)
 
 
-def _xml(data: bytes, charset: str | None) -> tuple[str, list[tuple[Any, ...]], list[str]]:
+def opml(data: bytes) -> list[tuple[str, str]]:
+    """The address and name of each feed in a feed reader's export."""
+    try:
+        root = ElementTree.fromstring(_feedparser().encodings.convert_to_utf8({}, data, {}))
+    except ElementTree.ParseError as error:
+        raise FeedError(f"It is not valid XML: {error}.") from None
+    outlines = [{key.lower(): value for key, value in each.items()} for each in root.iter()]
+    if not (found := [each for each in outlines if each.get("xmlurl")]):
+        raise FeedError("It lists no feed: no outline has an xmlUrl.")
+    return [(each["xmlurl"].strip(), _line(each.get("title") or each.get("text"), 60)) for each in found]
+
+
+def _feedparser() -> Any:
     try:
         import feedparser
     except ImportError:
         raise ConfigError('Feeds need the extra "digest": pip install ".[digest]" in the checkout.') from None
+    return feedparser
+
+
+def _xml(data: bytes, charset: str | None) -> tuple[str, list[tuple[Any, ...]], list[str]]:
+    feedparser = _feedparser()
     # A server's charset is too often its default, so the document's own declaration outranks it.
     told = {"content-type": f"text/xml; charset={charset}"} if charset and b"encoding=" not in data[:200] else {}
     try:  # in a stream, because it would take bare bytes for a file's name
@@ -102,10 +120,10 @@ def _xml(data: bytes, charset: str | None) -> tuple[str, list[tuple[Any, ...]], 
         raise FeedError(f"It is {kind} an RSS, Atom or JSON feed.")
     entries, problems = list[tuple[Any, ...]](), []
     for entry in found.entries:
-        when = entry.get("published_parsed") or dict.get(entry, "updated_parsed")
+        when: Any = entry.get("published_parsed") or dict.get(entry, "updated_parsed")
         date = None
         with contextlib.suppress(TypeError, ValueError):
-            date = datetime(*when[:5], min(when[5], 59), tzinfo=UTC)  # type: ignore[misc, arg-type]
+            date = datetime(*when[:6]).replace(tzinfo=UTC)
         links = [each.get("href") for each in entry.get("links", []) if each.get("rel") == "alternate"]
         # feedparser takes any id for a link, though only an absolute one can be.
         links += [each for each in [entry.get("link")] if _link(each, "")]
