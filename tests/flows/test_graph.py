@@ -108,6 +108,16 @@ def test_the_input_is_a_state_its_fields_their_json_or_the_one_required_field(in
     assert line(bump).run(input).output == Work("hi", 1)
 
 
+def test_a_graph_needs_no_input_only_if_its_state_has_no_required_field():
+    @dataclass
+    class Usual:
+        count: int = 4
+
+    graph = line(bump, state=Usual)
+    assert graph.run(graph._usual_input).output == Usual(5)
+    assert line(bump, state=Fields)._usual_input is None
+
+
 @pytest.mark.parametrize(("input", "advice"), [({"txet": "x"}, "Did you mean 'text'"), ("hi", "with text, count")])
 def test_an_input_that_does_not_fit_starts_nothing(input, advice):
     with pytest.raises(ConfigError, match=advice):

@@ -105,6 +105,10 @@ class Graph(Workflow[S | Mapping[str, Any] | str, S]):
         """The graph as a Mermaid flowchart. Conditional edges are dotted."""
         return mermaid(self.nodes, self.edges, self.start, self.fallback)
 
+    @property
+    def _usual_input(self) -> object:
+        return None if self._state._required else "{}"
+
     def _content(self, input: object) -> Content:
         try:
             return Content(self._state.first(input))
