@@ -1,0 +1,55 @@
+# Each fixed text of a report, in English and in Chinese.
+title_defect: [Defect report, 缺陷质量报告]
+title_month: ["Top defects of {}", "{} 主要缺陷"]
+standards: [Against the standards, 标准比对]
+history: [History, 历史记录]
+by_month: [By month, 按月统计]
+by_class: [By class, 按缺陷类别统计]
+no_rows: ["A dash is a month with no rows in the history.", "短横表示该月没有任何历史记录。"]
+suggestions: [Suggestions, 改进建议]
+cause: ["Likely cause: {}", "可能原因：{}"]
+action: ["Action: {}", "建议措施：{}"]
+earlier: ["Most often done before: {}", "以往最常用的措施：{}"]
+feature: [Feature, 检验项目]
+measured: [Measured, 实测]
+limit: [Limit, 限值]
+clause: [Clause, 条款]
+result: [Result, 结果]
+footer:
+  - Code made the counts and comparisons. Models chose the class, read the photo and wrote the suggestions.
+  - 计数与比对由程序完成；缺陷分类、照片解读和建议来自模型。
+saved: ["Report: {}", "报告：{}"]
+class: ["Class: {} (votes: {})", "缺陷类别：{}（票数 {}）"]
+no_class: ["No known class won the vote ({}). A person must classify this defect.", "投票未能确定已知类别（{}），请人工判定。"]
+seen: ["In the photo: {}", "照片所见：{}"]
+unread: ["The photo was not read. {}", "照片未经识别。{}"]
+no_vision: [No vision_model is set., 未配置 vision_model。]
+nonconforming: ["Nonconforming: a measurement is out of its limits.", 不合格：有测量值超出限值。]
+conforming: [The measurements given are within their limits., 所给测量值均在限值内。]
+undecided: ["Not decided: a measurement or its limit is missing, or they cannot be compared.", 未判定：缺少测量值或限值，或两者无法比对。]
+meets: [within limits, 合格]
+fails: [out of limits, 超差]
+no_limit: ["not compared, as no limit was matched to it", 未比对，没有对应的限值]
+other_unit: ["not compared, as its unit does not fit the limit's", 未比对，单位与限值不符]
+vague: ["not compared, as it is not one plain number", 未比对，不是确切的数值]
+all_products: [all products, 全部产品]
+all_lines: [all lines, 全部产线]
+count: ["{}, {}: {} recorded.", "{}，{}：共 {} 件。"]
+zero: ["{}, {}: none recorded. The names and the period were checked against the history.", "{}，{}：0 件。已核对名称和时间范围。"]
+doubted: ["{}, {}: nothing matched, which does not show that there were no defects.", "{}，{}：没有匹配的记录，但这不能说明没有缺陷。"]
+unknown_product: ["The history has no product “{}”. It has: {}.", "历史记录中没有产品“{}”。现有：{}。"]
+unknown_line: ["The history has no line “{}”. It has: {}.", "历史记录中没有产线“{}”。现有：{}。"]
+unknown_defect: ["The history has no class “{}”. It has: {}.", "历史记录中没有缺陷类别“{}”。现有：{}。"]
+spelling:
+  - "“{}” may also be spelled “{}”, which has {} more. If so, list both under spellings: in the config."
+  - "“{}”可能也写作“{}”，后者另有 {} 件。如确属同一名称，请写入配置的 spellings。"
+outside: ["The history has no row for {}. It runs from {} to {}.", "历史记录中没有 {} 的数据，其范围是 {} 至 {}。"]
+partial: ["The history runs from {} to {}, so this month may be incomplete.", "历史记录的范围是 {} 至 {}，该月数据可能不完整。"]
+never: ["The history has no row at all for {}. Check the product and the line.", "历史记录中完全没有 {} 的数据，请核对产品和产线。"]
+by_row: ["The history has no column of counts, so each row counts as one.", 历史记录没有数量列，每行计为 1 件。]
+several: ["Several are named ({}), so none was taken as the filter.", "提到了多个名称（{}），因此未按其筛选。"]
+tie: ["{} ties with the third.", "{}与第三名并列。"]
+withheld: [The model's suggestions did not pass the self-check and are left out., 模型的建议未通过自检，已略去。]
+unclear:
+  - "Describe one defect, or ask for one month, as in: Top defects of 2026-11."
+  - 请描述一个缺陷，或指定一个月份，例如：2026年11月前三缺陷。
