@@ -13,7 +13,8 @@ from collections import Counter
 from parcel import remedies_made
 
 from tightrein import Model
-from tightrein.apps.support import desk
+from tightrein.apps.support import Config, make
+from tightrein.kit import sample
 
 RESHIP, REFUND = "reshipped", "refunded"
 # The message, its route (None where any will do), the status (likewise), the remedies, and words in the reply.
@@ -50,6 +51,7 @@ CASES = {
 
 
 def handle(message):
+    desk, _ = make(Config.read(sample("support")))  # with a new shop, under the current folder
     run = desk.run(message)
     while granted := [pending for pending in run.pending if pending.tool != "pay_refund"]:
         for pending in granted:

@@ -12,7 +12,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tightrein.apps.support import parcel
+from tightrein import Model
+from tightrein.apps.support import Config, make
+from tightrein.kit import sample
 
 RESHIP, REFUND = "reshipped", "refunded"
 # The message, the status, the remedies, and words in the reply.
@@ -45,6 +47,7 @@ CASES = {
 
 
 def handle(message):
+    _, parcel = make(Config.read(sample("support")))  # with a new shop, under the current folder
     run = parcel.run(message)
     while run.status == "waiting":
         for pending in run.pending:
@@ -61,7 +64,7 @@ def remedies_made():
 
 
 def main():
-    print(parcel.model.name)
+    print(Model.from_env().name)
     for language, cases in CASES.items():
         right, start = 0, time.monotonic()
         for message, status, expected, words in cases:

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import json
 import os
@@ -11,12 +12,16 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+from support_app import support
 
-from tightrein import ConfigError, Model, OutOfCredit, RunFailed
-from tightrein.apps.support import customer_text, front_desk, make_desk, policy, shop
+from tightrein import Budget, ConfigError, Model, OutOfCredit, Price, RunFailed
+from tightrein.apps.support import Config, customer_text, front_desk, policy, shop
+from tightrein.insight.evals import evaluate
+from tightrein.kit import sample
 from tightrein.testing import ScriptedModel, call
 
 PAID = {"A1006": "refunded"}
+SHOP = shop.Shop(Path(".tightrein/shop.db"))
 
 
 def model(topic="refund", order="A1006", passage="yes"):
@@ -31,12 +36,12 @@ def model(topic="refund", order="A1006", passage="yes"):
     return ScriptedModel(reply)
 
 
-def desk(*parcel_script, cheap=None, policies=None, **answers):
-    return make_desk(ScriptedModel(parcel_script), cheap=cheap or model(**answers), policies=policies)
+def desk(*parcel_script, cheap=None, settings=(), **answers):
+    return support(model=ScriptedModel(parcel_script), cheap_model=cheap or model(**answers), **dict(settings))[0]
 
 
 def sql(statement, *values):
-    shop.find(None, "")  # makes the shop
+    SHOP.find(None, "")  # makes the shop
     with contextlib.closing(sqlite3.connect(".tightrein/shop.db")) as db, db:
         return db.execute(statement, values).fetchall()
 
@@ -105,9 +110,9 @@ def test_day_seven_ends_at_the_shops_midnight_wherever_the_server_is(monkeypatch
 
 
 def test_the_samples_do_not_go_stale(monkeypatch):
-    states = [shop.find(None, id).state for id in ("A1001", "A1003")]
+    states = [SHOP.find(None, id).state for id in ("A1001", "A1003")]
     clock(monkeypatch, datetime.now(UTC) + timedelta(400))
-    assert [shop.find(None, id).state for id in ("A1001", "A1003")] == states == ["lost", "in transit"]
+    assert [SHOP.find(None, id).state for id in ("A1001", "A1003")] == states == ["lost", "in transit"]
     assert (desk().run("Refund A1006").status, remedies()) == ("done", PAID)
 
 
@@ -278,11 +283,13 @@ def ticket(id, around_payment):
     """A process that handles one ticket, with `around_payment` in place of the shop's `make_good`."""
     source = f"""
 import os, pathlib, time
-from tightrein.apps.support import desk, shop
-pay = shop.make_good
+from tightrein.apps.support import Config, make, shop
+from tightrein.kit import sample
+pay = shop.Shop.make_good
 def make_good(*arguments):
 {textwrap.indent(textwrap.dedent(around_payment), "    ")}
-shop.make_good = make_good
+shop.Shop.make_good = make_good
+desk, _ = make(Config.read(sample("support")))
 print(desk.run("Refund A1006", id={id!r}).text)
 """
     env = os.environ | {"TIGHTREIN_NO_REQUESTS": "1", "PYTHONUTF8": "1"}
@@ -363,7 +370,9 @@ def test_a_policy_answer_is_a_passage_with_its_source_and_a_repeat_is_free(quest
     ours = desk()
     first, again = ours.run(question), ours.run(f" {question}\n")
     passage, cited = first.output.split("\n")
-    file = policy.BUNDLED / source.split(",")[0].removeprefix("Source: ").removeprefix("来源：")
+    file = sample("support").with_name("policies") / source.split(",")[0].removeprefix("Source: ").removeprefix(
+        "来源："
+    )
     assert words in passage and passage in file.read_text(encoding="utf-8") and cited == source
     assert (first.usage.requests, again.usage.requests, again.output) == (1, 0, first.output)
 
@@ -402,15 +411,14 @@ def test_a_question_with_no_passage_goes_to_a_person(question, passage, requests
     assert run.calls[-1].arguments == {"reason": "The policy documents do not answer this."}
 
 
-def test_your_own_documents_and_an_edit_to_them(monkeypatch):
+def test_your_own_documents_and_an_edit_to_them():
     Path("ours").mkdir()
-    monkeypatch.setenv("TIGHTREIN_POLICIES", "ours")
-    ours = desk()
+    ours = desk(settings={"policies": "ours"})
     for price in ("¥5", "¥15"):
         Path("ours/gifts.md").write_text(f"# Gift wrapping\n\nIt costs {price}.", encoding="utf-8")
         assert ours.run("Do you do gift wrapping?").output == f"It costs {price}.\nSource: gifts.md, Gift wrapping"
     with pytest.raises(ConfigError, match="no folder"):
-        desk(policies="nowhere")
+        desk(settings={"policies": "nowhere"})
 
 
 @pytest.mark.parametrize(
@@ -447,8 +455,32 @@ def test_a_providers_failure_can_be_resumed():
 )
 def test_the_cheap_model_is_the_providers_and_a_key_stays_with_its_provider(monkeypatch, main, setting, name, key):
     monkeypatch.setenv("TIGHTREIN_CHEAP_MODEL", setting)
-    cheap = front_desk._cheap_beside(main)
+    cheap = Config(model=main, policies=".").model_at(0, cheap=True)
     assert (cheap.name, cheap.api_key) == (name, key)
+
+
+def test_the_config_sets_the_shop_the_language_and_the_budget():
+    settings = {"shop": "ours/shop.db", "language": "zh"}
+    ours = desk(call("answer_customer"), settings=settings)
+    assert ours.run("Refund A1006").text == "订单 A1006 已退款 ¥59.00。"
+    assert "仍在运输中" in ours.run("A1003 is lost").text and "人工" in ours.public_text(ours.run("Refund A1004"))
+    assert (shop.Shop(Path("ours/shop.db")).find(None, "A1006").state, remedies()) == ("refunded", {})
+    dear = ScriptedModel(["other"], price=Price(1000, 1000))
+    assert desk(cheap=dear, settings={"budget": Budget(cost="$0.0001")}).run("Nice logo").reason == "cost"
+
+
+@pytest.mark.parametrize("good", [True, False])
+def test_the_sample_cases_tell_a_good_model_from_a_bad_one(good):
+    def reply(request):
+        task, message = (each["content"] for each in request["messages"][:2])
+        if task.startswith(front_desk.INSTRUCTIONS):
+            return ("other" if "wholesale" in message else "policy") if good else "refund"
+        return "yes" if good else "no"
+
+    step = call("refund", order_id="A1002") if good else call("answer_customer")
+    ours, cases = desk(step, cheap=ScriptedModel(reply)), sample("support").with_name("cases.yaml")
+    result = asyncio.run(evaluate(ours, cases, budget=Budget(tokens=900_000)))
+    assert (sum(case.outcome != "passed" for case in result.cases), remedies()) == (0 if good else 3, {})
 
 
 def test_the_command_line_chats_approves_and_resumes(serve):

@@ -3,9 +3,9 @@ import sqlite3
 from pathlib import Path
 
 import pytest
+from support_app import support
 
 from tightrein import Agent
-from tightrein.apps.support import parcel
 from tightrein.testing import ScriptedModel, call
 
 FINISH = call("answer_customer")
@@ -13,6 +13,7 @@ FINISH = call("answer_customer")
 
 def agent(*script):
     """The app's own tools and reply, on a scripted model."""
+    _, parcel = support()
     return Agent(ScriptedModel(script), tools=parcel.tools, finish=parcel.finish, budget=parcel.budget)
 
 

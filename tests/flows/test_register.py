@@ -1,9 +1,12 @@
+import asyncio
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from terminal import cli
 
-from tightrein import ConfigError, Register, step, workflow
+from tightrein import ConfigError, Register, step, tool, workflow
+from tightrein.insight.evals import evaluate
 
 
 def test_each_key_has_one_claimant(each_journal):
@@ -25,6 +28,35 @@ def test_values_are_json_and_change_only_as_expected(each_journal):
     assert marks.get() == {}
     with pytest.raises(ConfigError, match="Hash it"):
         marks.get(["x" * 513])
+    with pytest.raises(ConfigError, match="list of keys"):
+        marks.drop("ab")
+    marks.put({"pair": (1, 2)})
+    assert marks.put({"pair": "moved"}, expecting=(1, 2)) == {"pair": "moved"}
+
+
+def test_each_trial_of_an_eval_has_an_empty_register_and_leaves_the_real_one(folder):
+    @tool(effect="read")
+    def note(name: str) -> list[str]:
+        before = [*Register("seen").get()]
+        Register("seen").put({name: 1})
+        return before
+
+    @workflow
+    async def greet(name: str) -> str:
+        return f"knew {await step(note, name)}"
+
+    greet.run("Ana")
+    (folder / "cases.yaml").write_text("- {input: Bo, contains: 'knew []'}")
+    assert asyncio.run(evaluate(greet, "cases.yaml", repeat=3, concurrency=1)).cases[0].passed == 3
+    assert Register("seen").get() == {"Ana": 1}
+
+
+def test_copying_a_journal_takes_its_registers(postgres):
+    Register("sent", "ann", "old.db").put({"条目": {"n": 1}})
+    assert cli("copy", "old.db", postgres).returncode == 0
+    copied = Register("sent", "ann", postgres)
+    copied.drop(older_than="1h")
+    assert copied.claim({"条目": "again"}) == {"条目": {"n": 1}}
 
 
 def test_a_run_sees_its_own_scope_and_journal():

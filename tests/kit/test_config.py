@@ -21,6 +21,7 @@ class Config(AppConfig):
     output: Written = Path("out")
     weights: dict[str, float] = Field(default_factory=dict)
     first: Feed | None = None
+    notify: list[SecretStr] = Field(default_factory=list)
 
 
 CLEAN = """\
@@ -63,6 +64,8 @@ def test_a_config_reads_the_same_however_it_was_saved(folder, monkeypatch, endin
         ("app: a\nmode: quick", "line 2: .*fast or slow"),
         ("app: a\nmode：fast", "line 2: .*full-width colon"),
         ("app: a\npassword: ${NOT_SET}", "line 2: .*NOT_SET is not set"),
+        ("app: a\nfeeds:\n- url: u\n  most: 0", "line 4: most: .*greater than or equal to 1"),
+        ("app: a\nnotify: [${HOME}]", "line 2: .*put a variable in quotes"),
         ("app: a\nmodel: nobody:m", "line 2: .*no known provider"),
         ("app: a\nbudget: {cost: lots}", "line 2: .*not an amount"),
     ],
@@ -70,6 +73,34 @@ def test_a_config_reads_the_same_however_it_was_saved(folder, monkeypatch, endin
 def test_a_mistake_is_named_with_its_line(text, message):
     with pytest.raises(ConfigError, match=message):
         read(text)
+
+
+def test_a_variable_can_be_a_number_and_stays_text_where_text_is_wanted(monkeypatch):
+    monkeypatch.setenv("N", "7")
+    monkeypatch.setenv("ODD", "null # ${N}")
+    config = read("first:\n  url: ${N}/$${N}\n  most: ${N}\npassword: ${ODD}\nbudget:\n  steps: ${N}")
+    assert (config.first, config.budget.steps) == (Feed(url="7/${N}", most=7), 7)
+    assert config.password.get_secret_value() == "null # ${N}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "first:\n  url: u\n  most: ${LONG}",
+        "mode: ${LONG}",
+        "model: nobody:${LONG}",
+        "budget:\n  cost: ${LONG}",
+        "notify: ${LONG}",
+        "notify: https://example.com/hook/hunter2",
+        "password: *hunter2",
+        "password:hunter2\nmode: fast",
+    ],
+)
+def test_no_error_shows_a_secret(monkeypatch, text):
+    monkeypatch.setenv("LONG", "hunter2\\" * 30)
+    with pytest.raises(ConfigError, match="line") as raised:
+        read(text)
+    assert "hunter" not in str(raised.value)
 
 
 def test_a_schedule_takes_the_workflows_default_input():

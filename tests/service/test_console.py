@@ -16,9 +16,9 @@ from urllib.parse import quote
 import desk
 import pytest
 from served import TOKEN, serving, until
+from support_app import support
 
 from tightrein import END, Agent, Branch, Budget, Cap, Graph, RunFailed, ask, step, tool, workflow
-from tightrein.apps.support import make_desk
 from tightrein.errors import ProviderError
 from tightrein.journal import tokens
 from tightrein.testing import ScriptedModel, call
@@ -371,7 +371,7 @@ def test_a_submit_token_tries_an_agent_and_sees_its_steps_as_they_come(visit):
 
 
 def test_trying_the_support_desk_is_one_conversation(visit):
-    with console(make_desk(ScriptedModel([]), cheap=ScriptedModel([]))) as host:
+    with console(support(model=ScriptedModel([]))[0]) as host:
         page = visit(host, "try", token_for(host, "submit"))
         for said, reply in (("I want a refund", "Which order"), ("A1006", "We have refunded")):
             page.get_by_label("Write a message").fill(said)

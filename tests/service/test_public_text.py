@@ -8,9 +8,9 @@ from client import api
 from loopback import calls
 from receiver import Receiver
 from served import TOKEN, until
+from support_app import support
 
 from tightrein import Agent, hand_off, tool
-from tightrein.apps.support import make_desk
 from tightrein.cli.targets import load_all
 from tightrein.testing import ScriptedModel
 
@@ -19,7 +19,7 @@ WAIT = "您的请求正在由人工客服处理，请稍候。"
 
 
 def desk():
-    return make_desk(ScriptedModel([]), cheap=ScriptedModel([]))
+    return support(model=ScriptedModel([]))[0]
 
 
 def all_that_is_told(client, receiver, id, status):

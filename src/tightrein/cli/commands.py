@@ -33,6 +33,7 @@ from . import (
     hints,
     live,
     memory,
+    new,
     render,
     replay,
     reports,
@@ -132,9 +133,10 @@ def resume(
         raise ConfigError(f"Run {id!r} is a child, and goes on only under its root. Resume {root.id!r}.")
     if not target:
         raise ConfigError(f"Run {id!r} was started from Python, so name its target: tightrein resume file.py:name ID")
-    agent, _, store = _load(target, db)
+    agent, target, store = _load(target, db)
     store = store if given else open_store(db)
-    raise typer.Exit(_turn(agent, store, Claim(agent.name, id, scope_key(scope), budget=parse_budget(budget)), json))
+    claim = Claim(agent.name, id, scope_key(scope), budget=parse_budget(budget), target=target)
+    raise typer.Exit(_turn(agent, store, claim, json))
 
 
 @app.command()
@@ -250,6 +252,7 @@ def cancel(id: Id, scope: Scope = None, db: Db = None) -> None:
     render.err.print(render.summary(found))
 
 
+app.command()(new.new)
 app.command()(serve.serve)
 app.command()(serve.worker)
 app.add_typer(tokens.app, name="token")

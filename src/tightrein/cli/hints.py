@@ -11,17 +11,23 @@ from ..journal.database import Connection
 from ..journal.store import Row, Store, open_store
 from . import render
 
+_MOST_CHAINED = 5
 _BUDGET_FIELDS = {"cost": "cost", "tokens": "tokens", "steps": "steps", "time": "seconds"}
 _DECISIONS = {"approval": ["approve"], "unknown": ["resolve", "RESULT"], "question": ["answer", "VALUE"]}
 
 
+def program() -> list[str]:
+    """As it was started."""
+    if sys.argv[0].endswith("__main__.py"):
+        return [sys.executable, "-m", "tightrein"]
+    return ["tightrein" if sys.argv[0] == shutil.which("tightrein") else sys.argv[0]]
+
+
 def command(verb: str, store: Store, scope: str | None, *words: str, **options: str | None) -> str:
-    program = [sys.executable, "-m", "tightrein"] if sys.argv[0].endswith("__main__.py") else [sys.argv[0]]
-    program = ["tightrein"] if program == [shutil.which("tightrein")] else program
     options |= {"scope": scope, "db": None if store is open_store() else store.path}
     flags = [f"--{name}={value}" for name, value in options.items() if value]
     dashed = any(word.startswith("-") for word in words)
-    return shlex.join([*program, verb, *([*flags, "--", *words] if dashed else [*words, *flags])])
+    return shlex.join([*program(), verb, *([*flags, "--", *words] if dashed else [*words, *flags])])
 
 
 def tell_how_to_continue(store: Store, run: Run[Any]) -> None:
@@ -38,6 +44,9 @@ def tell_how_to_continue(store: Store, run: Run[Any]) -> None:
     when = f", {render.when_due(due)}" if due and not commands else ""
     if run.reason == "cap":
         when = f", once the cap has reset or is raised (see `{command('cap', store, None)}`)"
+    if len(commands) > _MOST_CHAINED:  # one pasted line must not approve more than a person has read
+        when = f" with the first of {len(commands)} (at a terminal, resume asks about each)"
+        del commands[1:]
     target = [] if run._record.started.target else ["TARGET"]
     field = _BUDGET_FIELDS.get(run.reason or "") if run.status == "stopped" else None
     commands.append(command("resume", store, run.scope, *target, run.id, budget=field and f"{field}=NEW_TOTAL"))

@@ -4,15 +4,20 @@ import contextlib
 import getpass
 import re
 import sys
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+from rich.markup import escape
+from rich.progress import MofNCompleteColumn, Progress
 
 from ..agent.runnable import Runnable
 from ..agent.streaming import blocking_events
 from ..errors import AlreadyDecided, ConfigError
 from ..events import Event, Finished, Reasoning, Replied, Text, ToolCalled, ToolReturned, Withdrawn
+from ..flows.bars import drawing
 from ..gate.claims import Claim
 from ..gate.pending import Pending
 from ..gate.run import Run
@@ -29,10 +34,40 @@ class Screen:
         self._writing: type | None = None
         self._inside: list[str] = []  # the steps whose headings the last line stands under
         self.answered = False
+        # On the console that log lines go to, so that they are printed above it.
+        self._bars = Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=render.err, transient=True)
+        self._turn = threading.RLock()
+
+    @contextlib.contextmanager
+    def bar(self, label: str, total: int) -> Iterator[Callable[[], None]]:
+        """Leaves one line with its count, which is all that a pipe gets."""
+        with self._turn:
+            self._end_line()
+            id = self._bars.add_task(escape(render.safe(label)), total=total)
+            task = self._bars.tasks[-1]
+            if render.err.is_interactive:
+                self._bars.start()
+        try:
+            yield partial(self._bars.advance, id)
+        finally:
+            with self._turn:
+                self._bars.remove_task(id)
+                if not self._bars.tasks:
+                    self.clear()
+                render.say(f"{label} {task.completed}/{total}")
+
+    def clear(self) -> None:
+        """Gives the terminal back, even if a batch was left running."""
+        with self._turn:
+            if self._bars.live.is_started:
+                self._bars.stop()
 
     def show(self, event: Event) -> None:
-        if (kit := sys.modules.get("tightrein.kit.progress")) and kit.bars.tasks:
-            return  # a batch has its bar
+        with self._turn:
+            if not self._bars.tasks:
+                self._show(event)
+
+    def _show(self, event: Event) -> None:
         if isinstance(event, Text | Reasoning):
             if self._writing not in (None, type(event)):
                 self._end_line()
@@ -77,39 +112,49 @@ def _watch(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Screen
     stream = blocking_events(partial(agent._driver.advance, store, claim))
     # What tools print is progress, not the answer.
     with contextlib.redirect_stdout(sys.stderr), contextlib.closing(stream):
-        for event in stream:
-            screen.show(event)
+        token = drawing.set(screen.bar)
+        try:
+            for event in stream:
+                screen.show(event)
+        finally:
+            drawing.reset(token)
+            screen.clear()
     assert isinstance(event, Finished)
     return event.run
 
 
 def advance(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
     """Runs until the run ends, or waits for something that nobody at this terminal decides."""
-    run = _watch(agent, store, claim, screen)
-    while run.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty():
+    run, later = _watch(agent, store, claim, screen), False
+    while run.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty() and not later:
         open = [pending for pending in run.pending if pending.kind != "timer"]
-        if (run.pending and not open) or not all(map(_ask, open)):
+        decided = 0
+        for number, pending in enumerate(open, 1):
+            render.say(f"({number} of {len(open)}) " * (len(open) > 1) + str(pending), "bold yellow")
+            if (outcome := _ask(pending, skips=number < len(open))) is None:
+                break
+            decided += outcome
+        if run.pending and not decided:
             break
+        later = decided < len(open)  # what was decided is acted on all the same
         run = _watch(agent, store, replace(claim, budget=None), screen)
     return run
 
 
-def _ask(pending: Pending) -> bool:
-    """False if the person leaves it for later."""
-    render.say(str(pending), "bold yellow")
+def _ask(pending: Pending, skips: bool) -> bool | None:
+    """False if the person skips it, and None if they leave it and the rest for later."""
     try:
         if pending.kind == "question":
-            return _answer(pending)
+            return _answer(pending) or None
+        question = "Approve? [y]es, [n]o" if pending.kind == "approval" else "Did it happen? [y]es, [n]o (run it again)"
+        if (choice := _choose(f"{question}, {'[s]kip, ' * skips}or Enter for later: ")) in ("", "s"):
+            return False if choice else None
         if pending.kind == "approval":
-            if (yes := _choose("Approve? [y]es, [n]o, or Enter for later: ")) is None:
-                return False
-            pending.approve(by=user()) if yes else pending.reject(prompt("Reason: "), by=user())
+            pending.approve(by=user()) if choice == "y" else pending.reject(prompt("Reason: "), by=user())
         else:
-            if (yes := _choose("Did it happen? [y]es, [n]o (run it again), or Enter for later: ")) is None:
-                return False
-            pending.resolve(prompt("Its result: "), by=user()) if yes else pending.retry(by=user())
+            pending.resolve(prompt("Its result: "), by=user()) if choice == "y" else pending.retry(by=user())
     except EOFError:
-        return False
+        return None
     except AlreadyDecided as error:
         render.say(str(error))
     return True
@@ -125,8 +170,8 @@ def _answer(pending: Pending) -> bool:
     return False
 
 
-def _choose(question: str) -> bool | None:
-    answers = {"y": True, "yes": True, "是": True, "n": False, "no": False, "否": False, "": None}
+def _choose(question: str) -> str:
+    answers = {"y": "y", "yes": "y", "是": "y", "n": "n", "no": "n", "否": "n", "s": "s", "skip": "s", "": ""}
     while (answer := prompt(question).lower()) not in answers:
         pass
     return answers[answer]

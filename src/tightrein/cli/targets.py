@@ -13,8 +13,11 @@ from types import ModuleType
 from typing import Any
 
 from .. import apps
+from ..agent.agent import Agent
 from ..agent.runnable import Runnable
 from ..errors import ConfigError
+from ..gate.claims import SAMPLE
+from . import render
 
 READY = {app.name for app in pkgutil.iter_modules(apps.__path__)}
 _YAML = (".yaml", ".yml")
@@ -72,53 +75,82 @@ def _parts(target: str) -> tuple[str, str, str]:
     source, colon, name = target.rpartition(":")
     if not colon or not (name.isidentifier() or source.lower().endswith(_YAML)):
         source, name = target, ""
-    if source in READY and os.path.isfile(f"{source}.yaml"):  # the user's config, in place of the sample
-        return source, os.path.abspath(f"{source}.yaml"), name
+    if source in READY:  # the user's config, or else the sample
+        own = next(filter(os.path.isfile, (source + suffix for suffix in _YAML)), None)
+        return source, os.path.abspath(own) if own else source + SAMPLE, name
     return source, os.path.abspath(source) if source.lower().endswith((".py", *_YAML)) else source, name
 
 
 def _contents(source: str) -> Mapping[str, object]:
     if source.lower().endswith(_YAML):
-        if ready := _app_of(Path(source)):
-            return _configured(ready, Path(source))
-        from ..flows.nocode import parts
-
-        runnables, schedules = parts.load(source)
-        return {**runnables, "_schedules": schedules}
+        return _from_yaml(Path(source))
     if source.endswith(".py"):
-        return vars(_from_file(Path(source)))
-    if source == "support":
-        return vars(importlib.import_module(f"{apps.__name__}.{source}"))
-    if source in READY:
-        return _configured(source, Path(apps.__path__[0], source, "sample", f"{source}.yaml"))
-    return vars(_from_module(source))
+        return _with_parts(vars(_from_file(Path(source))))
+    if (name := source.removesuffix(SAMPLE)) in READY:
+        from ..kit import sample
+
+        render.say(f"Using the bundled {name} and its sample. For your own: tightrein new {name}.yaml --from {name}")
+        return _configured(ready(name), sample(name))
+    return _with_parts(vars(_from_module(source)))
+
+
+def ready(name: str) -> ModuleType:
+    if name not in READY:
+        raise ConfigError(f"There is no app {name!r:.80}. Use one of {', '.join(sorted(READY))}.")
+    return importlib.import_module(f"{apps.__name__}.{name}")
+
+
+def _from_yaml(path: Path) -> Mapping[str, object]:
+    from ..flows.nocode import parts
+
+    if (name := _app_of(path)) is None:
+        try:
+            runnables, schedules = parts.load(path)
+        except ConfigError as error:
+            hint = f" If it is an app's config, begin it with the line app: NAME, one of {', '.join(sorted(READY))}."
+            raise ConfigError(f"{error}{hint * ('The file ' in str(error))}") from None
+        return {**runnables, "_schedules": schedules}
+    if name.startswith("."):  # a project's own copy of the code
+        return _configured(_from_file(Path(os.path.abspath(path.parent / name), "__init__.py")), path)
+    module = ready(name)
+    if (copy := _app_of(path.with_name(f"{name}.yaml")) or "").startswith("."):
+        render.say(f"Using the bundled {name}. For this project's code, write app: {copy} in {path.name}.", "yellow")
+    return _configured(module, path)
 
 
 def _app_of(path: Path) -> str | None:
-    """The ready app whose config this is, if it is one."""
+    """What the key `app` names. It is found in any encoding, so that the app's reader can say what is wrong."""
     with contextlib.suppress(OSError), path.open("rb") as file:
-        if found := re.search(rb"^(?:\xef\xbb\xbf)?app *: *[\"']?([\w-]+)", file.read(1 << 18), re.MULTILINE):
-            if (name := found[1].decode()) not in READY:
-                raise ConfigError(f"{path}: there is no app {name!r}. Use one of {', '.join(sorted(READY))}.")
-            return name
+        data = file.read(1 << 18).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")
+        if found := re.search(rb"(?:\A\{?\s*|[\r\n])[\"']?app[\"']?[ \t]*:[ \t]*[\"']?([\w./-]+)", data):
+            return found[1].decode()
     return None
 
 
-def _configured(name: str, path: Path) -> Mapping[str, object]:
+def _configured(module: ModuleType, path: Path) -> Mapping[str, object]:
     """An app's `make` gives its workflow, or a list with that one first."""
-    module = importlib.import_module(f"{apps.__name__}.{name}")
     made = module.make(config := module.Config.read(path))
-    app, *others = made if isinstance(made, list) else [made]
-    return {"app": app, **{each.name: each for each in others}, "_schedules": config.schedules(app)}
+    app, *parts = made if isinstance(made, list) else [made]
+    return _with_parts({"app": app, "parts": parts, "schedules": config.schedules(app)})
+
+
+def _with_parts(contents: Mapping[str, object]) -> Mapping[str, object]:
+    """Each of an app's `parts` goes by its name. An agent among them is not served: its callers would skip the app."""
+    if not ("app" in contents and isinstance(parts := contents.get("parts"), list)):
+        return contents
+    named = {each.name: each for each in parts if isinstance(each, Runnable)}
+    served = [name for name, each in named.items() if not isinstance(each, Agent)]
+    return {"__all__": [*contents, *served], **named, **contents}
 
 
 def _from_file(path: Path) -> ModuleType:
     # Its own name where that is free, so that a neighbour which imports it gets the same module.
-    name = f"_target_{path.stem}" if path.stem in {*sys.modules, *sys.stdlib_module_names} else path.stem
+    place = path.parent if path.name == "__init__.py" else path
+    name = f"_target_{place.stem}" if place.stem in {*sys.modules, *sys.stdlib_module_names} else place.stem
     spec = importlib.util.spec_from_file_location(name, path)
     if not (path.is_file() and spec and spec.loader):
         raise ConfigError(f"There is no file {path}.")
-    sys.path.insert(0, str(path.parent))
+    sys.path.insert(0, str(place.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
@@ -133,5 +165,5 @@ def _from_module(name: str) -> ModuleType:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # one of the module's own imports is missing
     raise ConfigError(
-        f"There is no module {name!r}. A target is file.py, file.yaml, a module or an app such as support."
+        f"There is no module {name!r}. A target is file.py, file.yaml, a module or an app: {', '.join(sorted(READY))}."
     )

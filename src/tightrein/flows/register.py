@@ -13,6 +13,7 @@ from ..gate.frames import current
 from ..journal.database import Connection
 from ..journal.store import Location, Store, open_store
 from ..jsontext import to_text
+from .steps import frame_for
 
 _KEYS_A_STATEMENT = 200
 _LONGEST_KEY = 512
@@ -35,7 +36,7 @@ class Register:
     def get(self, keys: Iterable[str] | None = None) -> dict[str, Any]:
         """The values of those keys that have one. By default all, oldest first."""
         store, place = self._place()
-        wanted = None if keys is None else [*map(_checked, keys)]
+        wanted = None if keys is None else _listed(keys)
         return store.database.read(lambda db: _read(db, place, wanted)) if store.database.exists() else {}
 
     def claim(self, values: Mapping[str, object]) -> dict[str, Any]:
@@ -46,23 +47,45 @@ class Register:
         """Sets the keys, or only those that now have the value `expecting`. Returns what every one of them now has."""
         return self._write(values, "UPDATE SET value = excluded.value, at = excluded.at", expecting)
 
+    def hold(self, key: str) -> bool:
+        """Takes a key for this run, unless it has a value or a run that is at work holds it. `put` ends the hold.
+
+        So what a run held when it failed, stopped, parked, was cancelled or died is free for the next.
+        """
+        (store, place), root = self._place(), frame_for("Register.hold()").gate.line[-1].row
+
+        def take(db: Connection) -> bool:
+            db.lock(f"register {place}")
+            value = _read(db, place, [_checked(key)]).get(key, mine := {"held_by": root.id})
+            if not (isinstance(value, dict) and value.keys() == mine.keys()):
+                return False
+            if value != mine and (holder := store.find(db, root.scope, value["held_by"])) and store.is_live(holder):
+                return False
+            db.execute(f"{_PUT} UPDATE SET value = excluded.value", (*place, key, to_text(mine), time.time()))
+            return True
+
+        return store.database.write(take)
+
     def drop(self, keys: Iterable[str] = (), *, older_than: Duration | None = None) -> None:
         """Removes these keys, and any that were last set longer ago than `older_than`."""
         store, place = self._place()
-        rows, before = [(*place, _checked(key)) for key in keys], older_than and seconds(older_than, "older_than=")
+        rows = [(*place, key) for key in _listed(keys)]
+        before = None if older_than is None else seconds(older_than, "older_than=")
 
         def remove(db: Connection) -> None:
             db.lock(f"register {place}")
             db.executemany("DELETE FROM registers WHERE scope = ? AND name = ? AND key = ?", rows)
             if before:
                 sql = "DELETE FROM registers WHERE scope = ? AND name = ? AND at < ?"
-                db.execute(sql, (*place, time.time() - float(before)))
+                db.execute(sql, (*place, time.time() - before))
 
         store.database.write(remove)
 
     def _write(self, values: Mapping[str, object], on_conflict: str, expecting: object = ...) -> dict[str, Any]:
         (store, place), now = self._place(), time.time()
         texts = {_checked(key): to_text([value])[1:-1] for key, value in values.items()}
+        if expecting is not ...:
+            [expecting] = json.loads(to_text([expecting]))  # as it would be read back
 
         def write(db: Connection) -> dict[str, Any]:
             db.lock(f"register {place}")
@@ -78,6 +101,12 @@ class Register:
         if frame := current.get():
             return frame.gate.store, (frame.gate.row.scope, _checked(self.name))
         return open_store(self.journal), (self.scope or "", _checked(self.name))
+
+
+def _listed(keys: Iterable[str]) -> list[str]:
+    if isinstance(keys, str):  # or each of its letters would be a key
+        raise ConfigError(f"A register takes a list of keys. Write [{keys!r:.80}].")
+    return [*map(_checked, keys)]
 
 
 def _checked(key: str) -> str:

@@ -21,6 +21,7 @@ from .run import Run, load_run
 from .stand_in import standing
 
 POLL_SECONDS = 0.05
+SAMPLE = "@sample"  # ends the target of a ready app that runs on its bundled config
 # Each is told of a root that this process has come to own, with the entries that were there before.
 watchers: list[Callable[[Store, Row, Tree], None]] = []
 
@@ -153,6 +154,11 @@ def refuse_conflict(run: Run[Any], claim: Claim) -> None:
     if run._row.parent != (claim.parent and claim.parent[0].row.key):
         whose = "a child, and goes on only under its root. Resume that" if run._row.parent else "a root. Use a new id"
         raise RunConflict(f"Run {run.id!r} is {whose}.")
+    began, now = (target.rpartition(":")[0] for target in (run._record.started.target, claim.target))
+    if began and now and began.endswith(SAMPLE) != now.endswith(SAMPLE):  # or sample data would meet real accounts
+        raise RunConflict(
+            f"Run {run.id!r} began on {began}, so it cannot go on under {now}. Resume it by its id alone."
+        )
     pairs = [("agent", run.agent, claim.agent)]
     if claim.input is not None:
         pairs += [("input", run.input, claim.input), ("session", run.session or "", claim.session or "")]

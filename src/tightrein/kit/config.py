@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
+import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -31,9 +32,14 @@ Language: TypeAlias = Literal["en", "zh"]
 _PACKAGE = Path(__file__).parents[1]
 
 
+def sample(app: str) -> Path:
+    """A ready app's bundled config, beside its sample input and cases."""
+    return _PACKAGE / "apps" / app / "sample" / f"{app}.yaml"
+
+
 def _under(base: str) -> AfterValidator:
     def resolve(path: Path, info: ValidationInfo) -> Path:
-        return Path((info.context or {}).get(base, ""), path.expanduser()).absolute()
+        return Path((info.context or {}).get(base, ""), os.path.expanduser(path)).absolute()
 
     return AfterValidator(resolve)
 
@@ -83,14 +89,14 @@ class AppConfig(Section):
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Raises `ConfigError`, naming the line and the fix."""
         whole = cls.model_json_schema()
-        source = Source(Path(path), _plain(whole, whole.get("$defs", {})))
-        _fill(source, source.root)
+        source = _Filled(Path(path), _plain(whole, whole.get("$defs", {})))
         folder = Path(path).absolute().parent
         places = {"read": folder, "written": "" if folder.is_relative_to(_PACKAGE) else folder}
         try:
             return cls.model_validate(source.root, context=places)
         except ValidationError as invalid:
-            error, holder, key = invalid.errors()[0], source.root, None
+            # Of a union's errors, the deepest is about the form that was meant.
+            error, holder, key = max(invalid.errors(), key=lambda each: len(each["loc"])), source.root, None
             for part in error["loc"]:
                 inner = holder if key is None else holder[key]
                 if part in (inner if isinstance(inner, dict) else range(len(inner)) if isinstance(inner, list) else ()):
@@ -103,7 +109,9 @@ class AppConfig(Section):
         """The file's model, else `Model.from_env()`. A temperature that the file gives outranks this one."""
         model = self.model or Model.from_env()
         model = (self.cheap_model or _cheap_beside(model)) if cheap else model
-        return dataclasses.replace(model, temperature=temperature) if model.temperature is None else model
+        if model.temperature is not None or type(model) is not Model:  # a ScriptedModel cannot be made again
+            return model
+        return dataclasses.replace(model, temperature=temperature)
 
     def language_of(self, *texts: str) -> Language:
         """The file's language, or else Chinese if the first text that has words has Chinese ones."""
@@ -150,16 +158,36 @@ def _plain(given: schema.Schema, named: dict[str, schema.Schema]) -> schema.Sche
     return given | inner
 
 
-def _fill(source: Source, holder: Any) -> None:
-    def variable(found: re.Match[str]) -> str:
-        if not (value := os.environ.get(found[1])):
-            raise ConfigError(f"The environment variable {found[1]} is not set.")
-        source.secrets.add(value)
-        return value
+class _Filled(Source):
+    """Fills in variables before a value's type is read, so that one can be a number."""
 
-    for key in holder if isinstance(holder, dict) else range(len(holder)):
-        if isinstance(holder[key], str):
-            with source.at(holder, key):
-                holder[key] = re.sub(r"\$\{(\w+)\}", variable, holder[key])
-        elif isinstance(holder[key], dict | list):
-            _fill(source, holder[key])
+    def _scalar(self, node: yaml.ScalarNode, options: list[schema.Schema], name: str) -> Any:
+        def variable(found: re.Match[str]) -> str:
+            if found[1]:
+                return found[0][1:]
+            if not (value := os.environ.get(found[2])):
+                raise self._wrong(node, f"The environment variable {found[2]} is not set.")
+            self._hide(value)
+            return value
+
+        if "writeOnly" in repr(options) and "${" not in node.value:  # a SecretStr that was written out
+            self._hide(node.value)
+        if (text := re.sub(r"(\$?)\$\{(\w+)\}", variable, node.value)) == node.value:
+            return super()._scalar(node, options, name)
+        try:
+            return super()._scalar(yaml.ScalarNode("", text, node.start_mark, node.end_mark, '"'), options, name)
+        except ConfigError:
+            raise self._misfit(node, options, name) from None
+
+    def _hide(self, secret: str) -> None:
+        """Its beginnings too, since a message may quote a long value in part."""
+        for form in (secret, repr(secret)[1:-1]):
+            self.secrets.update([form], (form[:length] for length in range(24, 200)))
+
+    def _slip(self, numbers: list[int], slips: dict[str, str]) -> tuple[int, str] | None:
+        quote = {r"[\[{,] *(\w+: +)?\$\{": 'Between brackets, put a variable in quotes: "${NAME}".'}
+        return super()._slip(numbers, slips | quote)
+
+    def _error(self, line: int, message: str) -> ConfigError:
+        # To YAML a password that begins with * is an alias, which it would name.
+        return super()._error(line, re.sub(r"(undefined alias) '.*?'", r"\1", message))

@@ -94,7 +94,8 @@ class Worker:
 
     async def _advance(self, row: Row) -> None:
         """Runs that have died twice at one place take turns, until it is clear whose fault that was."""
-        host, claim = self.host, Claim(row.agent, row.id, row.scope, unasked=True)
+        host = self.host
+        claim = Claim(row.agent, row.id, row.scope, target=host.targets.get(row.agent, ""), unasked=True)
         if row.deaths >= _MOST_DEATHS:
             return await self._give_up(claim)
         if row.deaths >= 2:

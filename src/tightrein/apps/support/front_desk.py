@@ -1,16 +1,18 @@
 """The support desk: rules, then a cheap model, send a message to the policy documents, a refund or the parcel agent."""
 
-import dataclasses
-import os
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from tightrein import Agent, Budget, Call, HandOff, Model, Rules, Run, Workflow, hand_off, step
+from tightrein import Agent, Budget, Call, HandOff, Rules, Run, Workflow, hand_off, step
+from tightrein.kit import AppConfig, Read, Written
 
 from .intents import RULES, Topic, is_only_order_ids, tidy
 from .lost_parcel import make_parcel
-from .policy import BUNDLED, make_policy
+from .policy import make_policy
 from .refunds import make_refund
 from .sentences import in_chinese, order_ids, say
+from .shop import Shop
 
 INSTRUCTIONS = """\
 Label a shop customer's message.
@@ -23,21 +25,16 @@ LONGEST_MESSAGE = 2_000
 MOST_ORDERS = 5
 
 
-def make_desk(
-    model: Model | str | None = None,
-    *,
-    cheap: Model | str | None = None,
-    policies: str | os.PathLike[str] | None = None,
-) -> Workflow[str, str]:
-    """A desk on your own models and documents.
+class Config(AppConfig):
+    """`model` runs the lost-parcel agent. `cheap_model` classifies, extracts and checks passages."""
 
-    Args:
-        model: Runs the lost-parcel agent. By default `Model.from_env()`.
-        cheap: Classifies, extracts and checks passages. By default `TIGHTREIN_CHEAP_MODEL`, else the provider's.
-        policies: A folder of documents. By default `TIGHTREIN_POLICIES`, else the sample shop's.
-    """
-    model = Model(model) if isinstance(model, str) else model or Model.from_env()
-    cheap = Model(cheap) if isinstance(cheap, str) else cheap or _cheap_beside(model)
+    policies: Read
+    shop: Written = Path(".tightrein/shop.db")
+
+
+def make(config: Config) -> list[Workflow[str, str] | Agent]:
+    """The desk, and its lost-parcel agent, which also runs alone."""
+    cheap, shop, language = config.model_at(0, cheap=True), Shop(config.shop), config.language
     classifier: Agent[Topic] = Agent(
         Rules(dict(RULES.items()), otherwise=cheap),
         name="classifier",
@@ -46,13 +43,16 @@ def make_desk(
         budget=Budget(steps=2),
         cache="7d",
     )
-    policy = make_policy(cheap, policies or os.environ.get("TIGHTREIN_POLICIES") or BUNDLED)
-    refund, parcel = make_refund(cheap), make_parcel(model)
+    policy, refund = make_policy(cheap, config.policies), make_refund(cheap, shop, language)
+    parcel = make_parcel(config.model_at(0), shop, language)
 
-    @_Desk
+    class Desk(Workflow[str, str]):
+        # All that the service tells a caller who is not of the staff.
+        public_text = staticmethod(partial(customer_text, language=language))
+
     async def desk(message: str, call: Call) -> str:
         """Answers a shop's customer: a policy question, a refund or a lost parcel. All else goes to a person."""
-        chinese, message = in_chinese(call.said), tidy(message)
+        chinese, message = in_chinese(call.said, language), tidy(message)
         # A bare order id answers the desk's question, so its topic is that of the message before.
         subject = next((each for each in map(tidy, reversed(call.said)) if not is_only_order_ids(each)), "")
         if max(len(subject), len(message)) > LONGEST_MESSAGE or len(order_ids(message)) > MOST_ORDERS:
@@ -81,37 +81,17 @@ def make_desk(
             raise await _to_a_person(why, ("" if chinese else " ").join([handled.text, *closing]))
         raise await _to_a_person("It is no policy question, refund or lost parcel.", say("handed off", chinese))
 
-    return desk
+    return [Desk(desk, budget=config.budget), parcel]
 
 
-def customer_text(run: Run[Any]) -> str:
+def customer_text(run: Run[Any], language: str = "auto") -> str:
     """What to send the customer. It is `run.text`, unless that is meant for the staff, as a request for approval is."""
     if run.status in ("done", "handed_off"):
         return run.text
     subject = [child.input for child in run.children if child.agent == "classifier"]
-    return say("with a colleague", in_chinese([*subject, run.input]))
-
-
-class _Desk(Workflow[str, str]):
-    public_text = staticmethod(customer_text)  # all that the service tells a caller who is not of the staff
+    return say("with a colleague", in_chinese([*subject, run.input], language))
 
 
 async def _to_a_person(why: str, reply: str) -> HandOff:
     await step(hand_off, why)  # for the staff, since the run's own text is the customer's
     return HandOff(reply)
-
-
-def _cheap_beside(model: Model) -> Model:
-    """A hosted provider's default model is its cheap one. Another server may have no model but the one named."""
-    provider, name = model.provider, os.environ.get("TIGHTREIN_CHEAP_MODEL", "").strip()
-    if not name and provider.key_variable and not model.base_url:
-        name = f"{provider.name}:{provider.default_model}"
-    if name in ("", model.name):
-        return model
-    if model.base_url:
-        return Model(name, base_url=model.base_url, api_key=model.api_key, api=model.api, tool_mode=model.tool_mode)
-    other = Model(name)
-    return dataclasses.replace(other, api_key=model.api_key) if other.provider.name == provider.name else other
-
-
-desk = make_desk()

@@ -1,7 +1,6 @@
 """Policy answers. A model says whether a passage answers; the customer gets the passage, so nothing is invented."""
 
 import functools
-import os
 import re
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -10,8 +9,6 @@ from typing import Literal
 from tightrein import Agent, Budget, ConfigError, Hit, Knowledge, Model, step, tool
 
 from .sentences import in_chinese, say
-
-BUNDLED = Path(__file__).with_name("policies")
 
 INSTRUCTIONS = "Does the passage answer the customer's question? Say yes or no."
 
@@ -25,12 +22,11 @@ _ASKING = re.compile(
 )
 
 
-def make_policy(model: Model, folder: str | os.PathLike[str]) -> Callable[[str, bool], Awaitable[str | None]]:
+def make_policy(model: Model, root: Path) -> Callable[[str, bool], Awaitable[str | None]]:
     """A function from a question, and whether to reply in Chinese, to the reply. None if the documents do not say."""
-    root = Path(folder).expanduser().absolute()
     if not root.is_dir():
-        raise ConfigError(f"There is no folder {root}. Give the folder that holds the policy documents.")
-    # Opened at the first question, so that importing the app writes no index.
+        raise ConfigError(f"There is no folder {root}. Set policies: to the folder that holds the documents.")
+    # Opened at the first question, so that making the app writes no index.
     documents = functools.cache(lambda: Knowledge(root, floor=_FLOOR))
     # The passage is part of its input, so an edited document is never answered for from the cache.
     reader: Agent[Literal["yes", "no"]] = Agent(

@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from tightrein import Agent, Budget, Call, Model, StepRefused, ToolError, Workflow, step, tool, workflow
 
-from . import shop
 from .intents import is_only_order_ids, refund_request, tidy
 from .sentences import in_chinese, order_ids, say
+from .shop import Order, Remedy, Shop, yuan
 
 WITHIN_DAYS = 7
 UNDER_FEN = 200_00
@@ -26,19 +26,12 @@ class Standing:
     """`review` is why a person must decide, or "" if the rules allow the refund."""
 
     price: str
-    remedy: shop.Remedy | None
+    remedy: Remedy | None
     review: str
 
 
-@tool(effect="read")
-def check_order(order_id: str, call: Call) -> Standing | None:
-    """How one of the customer's orders stands under the refund rules."""
-    order = shop.find(call.scope, order_id)
-    return Standing(order.price, order.remedy, "; ".join(_obstacles(order))) if order else None
-
-
-def _obstacles(order: shop.Order) -> list[str]:
-    found = [] if order.fen < UNDER_FEN else [f"not under {shop.yuan(UNDER_FEN)}"]
+def _obstacles(order: Order) -> list[str]:
+    found = [] if order.fen < UNDER_FEN else [f"not under {yuan(UNDER_FEN)}"]
     if order.state != "delivered":
         found.append(order.state)
     elif not 0 <= order.days_since_scan <= WITHIN_DAYS:
@@ -46,54 +39,56 @@ def _obstacles(order: shop.Order) -> list[str]:
     return found
 
 
-def _payable(order_id: str, amount: str, call: Call) -> None:
-    order = shop.find(call.scope, order_id)
-    if order is None or order.remedy or order.price != amount:
-        raise ToolError(f"Order {order_id} has changed since it was checked.")
-
-
-@tool(effect="idempotent", require=_payable, approve=lambda review: bool(review))
-def pay_refund(order_id: str, amount: str, review: str, call: Call) -> str:
-    """Pay an order back in full. `review` tells the person who is asked why they are."""
-    if not shop.make_good(order_id, "refunded", call.key):
-        # After a crash, the remedy that stands in the way may be this very call's.
-        order = shop.find(call.scope, order_id)
-        if order is None or order.remedy_by != call.key:
-            raise ToolError(f"Order {order_id} was just made good in another ticket.")
-    return f"Paid {amount}."
-
-
-async def _settle(id: str, asked: bool, chinese: bool) -> str:
-    standing: Standing | None = await step(check_order, id)
-    if standing is None or standing.remedy:
-        return say((standing and standing.remedy) or "unknown", chinese, id=id)
-    if not asked:
-        return say("confirm", chinese, id=id)
-    try:
-        await step(pay_refund, id, standing.price, standing.review)
-    except StepRefused as refusal:
-        now: Standing | None = await step(check_order, id)
-        return say((now and now.remedy) or ("declined" if refusal.rejected else "changed"), chinese, id=id)
-    return say("just refunded", chinese, id=id, price=standing.price)
-
-
-async def _request_in_force(said: list[str]) -> str:
-    """A bare order id completes the request before it, unless that has already met one of the customer's orders."""
-    start = max((n for n, message in enumerate(said) if not is_only_order_ids(message)), default=0)
-    for id in order_ids(*said[start:-1]):
-        if await step(check_order, id):
-            return ""
-    return refund_request(said[start])
-
-
-def make_refund(model: Model) -> Workflow[str, str]:
+def make_refund(model: Model, shop: Shop, language: str) -> Workflow[str, str]:
     extractor = Agent(model, name="order_id", instructions=INSTRUCTIONS, output=Extracted, budget=Budget(steps=2))
+
+    @tool(effect="read")
+    def check_order(order_id: str, call: Call) -> Standing | None:
+        """How one of the customer's orders stands under the refund rules."""
+        order = shop.find(call.scope, order_id)
+        return Standing(order.price, order.remedy, "; ".join(_obstacles(order))) if order else None
+
+    def _payable(order_id: str, amount: str, call: Call) -> None:
+        order = shop.find(call.scope, order_id)
+        if order is None or order.remedy or order.price != amount:
+            raise ToolError(f"Order {order_id} has changed since it was checked.")
+
+    @tool(effect="idempotent", require=_payable, approve=lambda review: bool(review))
+    def pay_refund(order_id: str, amount: str, review: str, call: Call) -> str:
+        """Pay an order back in full. `review` tells the person who is asked why they are."""
+        if not shop.make_good(order_id, "refunded", call.key):
+            # After a crash, the remedy that stands in the way may be this very call's.
+            order = shop.find(call.scope, order_id)
+            if order is None or order.remedy_by != call.key:
+                raise ToolError(f"Order {order_id} was just made good in another ticket.")
+        return f"Paid {amount}."
+
+    async def _settle(id: str, asked: bool, chinese: bool) -> str:
+        standing: Standing | None = await step(check_order, id)
+        if standing is None or standing.remedy:
+            return say((standing and standing.remedy) or "unknown", chinese, id=id)
+        if not asked:
+            return say("confirm", chinese, id=id)
+        try:
+            await step(pay_refund, id, standing.price, standing.review)
+        except StepRefused as refusal:
+            now: Standing | None = await step(check_order, id)
+            return say((now and now.remedy) or ("declined" if refusal.rejected else "changed"), chinese, id=id)
+        return say("just refunded", chinese, id=id, price=standing.price)
+
+    async def _request_in_force(said: list[str]) -> str:
+        """A bare order id completes the request before it, unless that has already met one of the customer's orders."""
+        start = max((n for n, message in enumerate(said) if not is_only_order_ids(message)), default=0)
+        for id in order_ids(*said[start:-1]):
+            if await step(check_order, id):
+                return ""
+        return refund_request(said[start])
 
     @workflow
     async def refund(message: str, call: Call) -> str:
         """Refunds an order, or has a person decide."""
         said, written = [tidy(each) for each in call.said], order_ids(message)
-        chinese, request = in_chinese(said), await _request_in_force(said)
+        chinese, request = in_chinese(said, language), await _request_in_force(said)
         ids = [id for id in order_ids(request) if id in written] or written
         if len(ids) > 1 and not order_ids(request) and not is_only_order_ids(message):
             run = await extractor.arun(message)

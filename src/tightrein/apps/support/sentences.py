@@ -62,8 +62,10 @@ def order_ids(*messages: str) -> list[str]:
     return list(dict.fromkeys(letter + digits for letter, digits in _ORDER_ID.findall(text)))
 
 
-def in_chinese(messages: Sequence[str]) -> bool:
+def in_chinese(messages: Sequence[str], language: str = "auto") -> bool:
     """Goes by the last message that has words: a bare order number has no language."""
+    if language != "auto":
+        return language == "zh"
     worded = (text for text in reversed(messages) if re.search(r"[\u4e00-\u9fff]|[A-Za-z]{2}", text))
     return bool(re.search(r"[\u4e00-\u9fff]", next(worded, "")))
 

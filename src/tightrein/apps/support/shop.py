@@ -1,7 +1,6 @@
 """The shop's database, seeded with sample orders, and its rule for when a parcel is lost."""
 
 import contextlib
-import os
 import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -78,21 +77,40 @@ def yuan(fen: int) -> str:
     return f"¥{fen // 100}.{fen % 100:02}"
 
 
-def find(customer: str | None, order_id: str) -> Order | None:
-    """One of this customer's orders. Another customer's looks the same as none."""
-    with _connect() as db:
-        row = db.execute(
-            """SELECT id, item, fen, in_stock, kind, run_id FROM orders LEFT JOIN remedies ON order_id = id
-            WHERE id = ? AND customer = ?""",
-            (order_id, customer or SAMPLE_CUSTOMER),
-        ).fetchone()
-        if row is None:
-            return None
-        rows = db.execute("SELECT day, place, event FROM scans WHERE order_id = ? ORDER BY rowid", (order_id,))
-        timed = sorted(((_moment(day), place, event) for day, place, event in rows), key=lambda scan: scan[0])
-    id, item, fen, in_stock, remedy, by = row
-    scans = [Scan(str(moment.date()), place, event) for moment, place, event in timed]
-    return Order(id, item, fen, bool(in_stock), scans, remedy, by)
+@dataclass(frozen=True)
+class Shop:
+    path: Path
+
+    def find(self, customer: str | None, order_id: str) -> Order | None:
+        """One of this customer's orders. Another customer's looks the same as none."""
+        with self._connect() as db:
+            row = db.execute(
+                """SELECT id, item, fen, in_stock, kind, run_id FROM orders LEFT JOIN remedies ON order_id = id
+                WHERE id = ? AND customer = ?""",
+                (order_id, customer or SAMPLE_CUSTOMER),
+            ).fetchone()
+            if row is None:
+                return None
+            rows = db.execute("SELECT day, place, event FROM scans WHERE order_id = ? ORDER BY rowid", (order_id,))
+            timed = sorted(((_moment(day), place, event) for day, place, event in rows), key=lambda scan: scan[0])
+        id, item, fen, in_stock, remedy, by = row
+        scans = [Scan(str(moment.date()), place, event) for moment, place, event in timed]
+        return Order(id, item, fen, bool(in_stock), scans, remedy, by)
+
+    def make_good(self, order_id: str, remedy: Remedy, by: str) -> bool:
+        """False if the order was already refunded or reshipped."""
+        with self._connect() as db:
+            sql = "INSERT INTO remedies VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
+            return bool(db.execute(sql, (order_id, remedy, by)).rowcount)
+
+    @contextlib.contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with contextlib.closing(sqlite3.connect(self.path, timeout=30)) as db, db:
+            db.execute("BEGIN IMMEDIATE")
+            if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
+                _seed(db)
+            yield db
 
 
 def _moment(day: str) -> datetime:
@@ -100,24 +118,6 @@ def _moment(day: str) -> datetime:
         return datetime.combine(now().date() - timedelta(int(day)), time(), ZONE)
     moment = datetime.fromisoformat(day)
     return moment.astimezone(ZONE) if moment.tzinfo else moment.replace(tzinfo=ZONE)
-
-
-def make_good(order_id: str, remedy: Remedy, by: str) -> bool:
-    """False if the order was already refunded or reshipped."""
-    with _connect() as db:
-        sql = "INSERT INTO remedies VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
-        return bool(db.execute(sql, (order_id, remedy, by)).rowcount)
-
-
-@contextlib.contextmanager
-def _connect() -> Iterator[sqlite3.Connection]:
-    path = Path(os.environ.get("TIGHTREIN_SHOP") or ".tightrein/shop.db")
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with contextlib.closing(sqlite3.connect(path, timeout=30)) as db, db:
-        db.execute("BEGIN IMMEDIATE")
-        if not db.execute("SELECT 1 FROM sqlite_master").fetchall():
-            _seed(db)
-        yield db
 
 
 def _seed(db: sqlite3.Connection) -> None:
