@@ -216,6 +216,7 @@ def test_a_failed_search_is_named_in_the_report(serve, site, engine, answer, cau
     [("b.example.org", False, True), ("b.example.com", False, False), ("b.example.org", True, False)],
 )
 def test_a_second_source_must_be_another_site_and_no_copy(serve, origin, copied, verified):
+    needs("trafilatura", importlib.util.find_spec("trafilatura"))
     story = f"Shops on the coast had a busy winter, and many of them ran out of stock before the spring. {SIZE}"
     other = story if copied else "We put the cloud kettle market at $48 million for 2025."
     Path("in").mkdir()
@@ -277,7 +278,8 @@ def test_a_model_that_uses_no_tools_is_given_the_pages(serve):
 
 def test_a_models_and_a_pages_text_stays_text_in_a_browser(serve):
     needs("Chromium", chromium := shutil.which("chromium"))
-    playwright = pytest.importorskip("playwright.sync_api")
+    needs("playwright", importlib.util.find_spec("playwright"))
+    playwright = importlib.import_module("playwright.sync_api")
     odd = "<script>document.title='x'</script> ![a](b) | **c** &amp;\n# d"
     shutil.copytree(SAMPLE / "sources", "in")
     Path("in/<i>.md").write_text("# Cloud kettles <b>bold</b>\n\nOne kettle is called the Puddle.")

@@ -15,7 +15,7 @@ from tightrein.kit import web
 
 _LONGEST, _LINKS = 100_000, 20
 _SUFFIXES = {"text/plain": ".txt", "text/markdown": ".md", "text/csv": ".csv"}
-_HEADER = r"""(?im)^[ \t]*(?:{})[ \t]*[:：][ \t]*["'<]?([^\n"'<>]+)"""
+_HEADER = r"""(?im)^[^\S\n]*(?:{})[^\S\n]*[:：][^\S\n]*["'<]?([^\n"'<>]+)"""
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,8 @@ def _document(file: Path, address: str) -> Page:
         found = re.search(_HEADER.format(names), text[:1000])
         return found[1].strip() if found else ""
 
-    heading, date = re.search(r"(?m)^#+ (.+)", text[:1000]), header("date|published|日期|发布日期|发布时间")
-    title = header("title|标题") or (heading[1] if heading else "")
+    heading, date = re.search(r"(?m)^#+\s(.+)", text[:1000]), header("date|published|日期|发布日期|发布时间")
+    title = header("title|标题") or (heading[1].strip() if heading else "")
     dated = date if len(date) <= 40 and re.search(r"\d", date) else ""
     return Page(address, title[:120], dated, _cut(text), header("source|url|来源|链接"))
 
