@@ -28,6 +28,7 @@ class Config(AppConfig):
     folder: Read | None = None
     allow: list[str] = Field(default_factory=list)
     results: Annotated[int, Field(ge=1, le=20)] = 5
+    facts: Annotated[int, Field(ge=1, le=20)] = 8
     steps: Annotated[int, Field(ge=1, le=50)] = 8
     out: Written = Path("reports")
 

@@ -2,6 +2,7 @@ app: research
 topic: cloud kettles            # an invented market; `tightrein run research "your topic"` overrides it
 folder: sources                 # your own text, Markdown, HTML, PDF and Word files
 results: 3                      # of one search
+facts: 3                        # asked for in each part; the default is 8
 steps: 4                        # model calls for each part; the default is 8
 out: reports
 
