@@ -42,6 +42,7 @@ def read(tmp_path):
         "Defects, by day, all lines\n;;\n" + CLEAN.replace(",", ";") + ";;\nTotal;;1203\n",
         CLEAN.replace("1200", '"1,200"').replace("date,product", " Date , PRODUCT"),
         CLEAN.replace("1200\n", "1200\ndate,product,quantity\n"),
+        CLEAN + "2026-02-28,小计,3\nTotal for 2026,,1203\n",
         CHINESE.encode("gbk"),
     ],
 )

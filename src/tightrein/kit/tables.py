@@ -24,6 +24,7 @@ _Lines: TypeAlias = Iterator[tuple[int, Sequence[Any]]]
 
 _MEGABYTES, _ROWS, _TITLES = 50, 1_000_000, 30
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?\b|sum\b|.*\btotal:?$|.{0,12}([合总小累共]\s*计|汇总)")
+_LABEL = re.compile(r"(?i)(?:(grand total|sub-?total|[合总小累]\s*计)|totals?)[:：]?")
 _NOTE = re.compile(r"\D.*[\s:：]")
 
 
@@ -118,15 +119,16 @@ class Table(Section):
             if len(kept) == _ROWS:
                 raise ConfigError(f"has over {_ROWS:,} rows. Move the old ones out.")
             picked = [cells[place] if (place := places.get(key, len(cells))) < len(cells) else "" for key in wanted]
+            label = next(filter(None, map(_LABEL.fullmatch, [filled[0], *map(as_text, picked)])), None)
+            # A firm may be called Total, but its row is as full as any other.
+            if label and (label[1] or sum(bool(as_text(cell)) for cell in picked) < len(places)):
+                continue
             kept.append((number, bool(_TOTAL.match(filled[0])), picked))
         numeric = [place for place, column in enumerate(wanted.values()) if column.kind == "number"]
         mark = self.decimal or decimal_mark({row[place] for *_, row in kept for place in numeric}, separator)
         readers: Any = {"date": partial(as_date, order=self.dates), "number": partial(as_number, mark=mark)}
         read = cache(lambda kind, cell: readers.get(kind, as_text)(cell))  # most cells repeat an earlier one
         for number, total, cells in kept:
-            # A firm may be called Total, but its row is as full as any other.
-            if total and sum(bool(as_text(cell)) for cell in cells) < len(places) - (len(places) > 4):
-                continue
             row: dict[str, Any] = {}
             try:
                 for (key, column), cell in zip(wanted.items(), cells, strict=True):
@@ -134,7 +136,7 @@ class Table(Section):
                         raise ValueError("is empty. Fill it in, or delete the row.")
                     row[key] = value
             except ValueError as error:
-                if total:
+                if total:  # such as "Total for May", where a date should be
                     continue
                 shown = f" {as_text(cell)!r:.80}" if as_text(cell) else ""
                 raise ConfigError(f"{at(number)}: {header[places[key]]}{shown} {error}") from None
@@ -150,7 +152,7 @@ def _places(header: list[str], headers: Mapping[str, list[str]]) -> dict[str, in
     spellings = [[folded(cell) for cell in header], [folded(re.sub(r"[(（\[].*", "", cell)) for cell in header]]
     places = {}
     for key, names in headers.items():
-        for cells, name in ((cells, folded(name)) for cells in spellings for name in names):
+        for cells, name in ((cells, folded(name)) for name in names for cells in spellings):
             if name and name in cells:
                 if cells.count(name) > 1 and any(cell not in ("", name) for cell in cells):
                     raise ConfigError(f"has two columns like {header[cells.index(name)]!r}. Rename one.")

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from tightrein.kit.tables import folded
 
 CHINESE = re.compile(r"[\u4e00-\u9fff]")
-_LINE = r"^(?:production)?line(?=.{1,3}$)|(?<=.)号?(?:生?产)?线$"
+_LINE = r"^(?:production )?line(?:[\W_]+|(?=\d))(?=\w{1,3}$)|(?<=[a-z\d一二三四五六七八九十]) *号?(?:生?产)?线$"
 _MONTHS = "jan(?:uary)? feb(?:ruary)? mar(?:ch)? apr(?:il)? may june? july? aug(?:ust)? sep(?:t|tember)? oct(?:ober)? "
 _MONTHS += "nov(?:ember)? dec(?:ember)?"
 _COUNTED = "一 二 三 四 五 六 七 八 九 十 十一 十二"
@@ -38,7 +38,10 @@ class Names:
         """Those that the text names, but for one that is part of another."""
         found, flat = {}, folded(text)
         for name in names:
-            if (key := self.key(name)) and any(_bare(each) in flat for each in self.spellings(name)):
+            key = self.key(name)
+            if (key if lines else not re.fullmatch(r"[a-z]?|\d\d?", key)) and any(
+                _bare(each) in flat for each in self.spellings(name)
+            ):
                 # A line called 2 or A must be called a line.
                 short = lines and (key.isdigit() or len(key) == 1)
                 pattern = (
@@ -58,7 +61,7 @@ def plain(text: str) -> str:
 
 
 def _bare(name: str) -> str:
-    return re.sub(_LINE, "", folded(name))
+    return folded(re.sub(_LINE, "", plain(name)))
 
 
 def shifted(month: str, by: int) -> str:

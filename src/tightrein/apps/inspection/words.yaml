@@ -16,8 +16,8 @@ limit: [Limit, 限值]
 clause: [Clause, 条款]
 result: [Result, 结果]
 footer:
-  - Code made the counts and comparisons. Models chose the class, read the photo and wrote the suggestions.
-  - 计数与比对由程序完成；缺陷分类、照片解读和建议来自模型。
+  - Code made the counts and comparisons. Any class, reading of a photo or suggestion comes from a model.
+  - 计数与比对由程序完成；缺陷分类、照片解读和建议（如有）来自模型。
 saved: ["Report: {}", "报告：{}"]
 class: ["Class: {} (votes: {})", "缺陷类别：{}（票数 {}）"]
 no_class: ["No known class won the vote ({}). A person must classify this defect.", "投票未能确定已知类别（{}），请人工判定。"]
