@@ -9,7 +9,7 @@ from tightrein import errors, testing
 VALUES = """Agent Budget Call Cap DEFAULT_INSTRUCTIONS Image McpServer Model Money Pending Price Run Sandbox Saving Step
     Tool ToolStep Usage events hand_off image tool
     Context Cascade Fallback FreshStart Rules StepDown Tiers Memory Knowledge Hit Embeddings document
-    Claim NearCopies Verdict confident corroborate evidence figures self_check supported vote
+    Claim NearCopies Verdict confident corroborate evidence figures self_check start supported vote
     Graph Branch END load_yaml Rate Telemetry Schedule Channel Register
     each retrying planner team hand_to
     Workflow workflow step ask sleep this_call"""

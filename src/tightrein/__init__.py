@@ -25,6 +25,7 @@ _MODULES = {
     "flows.retry": "retrying",
     "flows.schedule": "Schedule",
     "flows.self_check": "self_check",
+    "flows.starts": "start",
     "flows.steps": "step",
     "flows.teams": "hand_to team",
     "flows.verdicts": "Verdict",

@@ -39,6 +39,7 @@ from .flows.register import Register as Register
 from .flows.retry import retrying as retrying
 from .flows.schedule import Schedule as Schedule
 from .flows.self_check import self_check as self_check
+from .flows.starts import start as start
 from .flows.steps import step as step
 from .flows.teams import hand_to as hand_to, team as team
 from .flows.verdicts import Verdict as Verdict
