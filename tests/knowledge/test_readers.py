@@ -139,3 +139,9 @@ def test_a_pdf_waits_for_the_extra(pdf, monkeypatch):
         without.setitem(sys.modules, "pypdf", None)
         assert 'needs the extra "documents"' in Knowledge("a.pdf").unread["a.pdf"]
     assert Knowledge("a.pdf").search("otter")
+
+
+def test_bytes_are_read_under_a_name_with_no_file():
+    assert document("~nobody/page.html", b"<p>Hello <b>there</b>, friend.</p>") == "Hello there, friend."
+    with pytest.raises(ConfigError, match="kind that is not read"):
+        document("a.exe", b"MZ")

@@ -34,20 +34,25 @@ class Reading(NamedTuple):
 def load(path: Path) -> bytes:
     """The file's bytes. What this raises may pass with no change to the file."""
     try:
-        facts, kind = path.stat(), path.suffix.lower()
+        facts = path.stat()
         if stat.S_ISDIR(facts.st_mode):
             os.listdir(path)  # a folder gets here when it could not be listed, and this says why
         if not stat.S_ISREG(facts.st_mode):
             raise ConfigError("is not a regular file.")
-        if kind not in (*_TEXTS, ".pdf", ".docx"):
-            raise ConfigError(f"is of a kind that is not read ({kind}). Save it as text, Markdown, HTML, PDF or .docx.")
-        if facts.st_size > (megabytes := 20 if kind in _TEXTS else 100) << 20:
-            raise ConfigError(f"is over {megabytes} MB. Split it.")
-        if kind == ".pdf" and not importlib.util.find_spec("pypdf"):
-            raise ConfigError('needs the extra "documents": pip install ".[documents]" in the checkout.')
+        check(path, facts.st_size)
         return path.read_bytes()
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}.") from None
+
+
+def check(path: Path, size: int) -> None:
+    kind = path.suffix.lower()
+    if kind not in (*_TEXTS, ".pdf", ".docx"):
+        raise ConfigError(f"is of a kind that is not read ({kind}). Save it as text, Markdown, HTML, PDF or .docx.")
+    if size > (megabytes := 20 if kind in _TEXTS else 100) << 20:
+        raise ConfigError(f"is over {megabytes} MB. Split it.")
+    if kind == ".pdf" and not importlib.util.find_spec("pypdf"):
+        raise ConfigError('needs the extra "documents": pip install ".[documents]" in the checkout.')
 
 
 def read(path: Path, data: bytes) -> Reading:
