@@ -114,6 +114,12 @@ def test_at_a_terminal_it_asks_for_approval(app, typed, code, paid):
     assert (exited, ledger(), "Finished." in screen) == (code, paid, code == 0)
 
 
+def test_an_argument_of_several_lines_is_shown_as_lines_and_approved_whole(app):
+    app([calls("pay", to="ann\nbo"), "Finished."])
+    _, screen = at_a_terminal(["run", "app.py:agent", "pay"], [("Approve?", "y\n")])
+    assert "to:\r\n│ ann\r\n│ bo" in screen and ledger() == ["ann", "bo"]
+
+
 def test_a_crash_in_a_write_is_resolved_by_a_person(app):
     server = app([calls("pay", to="crash"), "Paid."])
     cli("run", "app.py:agent", "pay", "--id", "t")

@@ -1,6 +1,7 @@
 """Advancing a run from a terminal: its steps as they happen, and the questions that it parks on."""
 
 import contextlib
+import copy
 import getpass
 import re
 import sys
@@ -130,7 +131,7 @@ def advance(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Scree
         open = [pending for pending in run.pending if pending.kind != "timer"]
         decided = 0
         for number, pending in enumerate(open, 1):
-            render.say(f"({number} of {len(open)}) " * (len(open) > 1) + str(pending), "bold yellow")
+            _present(pending, f"({number} of {len(open)}) " * (len(open) > 1))
             if (outcome := _ask(pending, skips=number < len(open))) is None:
                 break
             decided += outcome
@@ -139,6 +140,17 @@ def advance(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Scree
         later = decided < len(open)  # what was decided is acted on all the same
         run = _watch(agent, store, replace(claim, budget=None), screen)
     return run
+
+
+def _present(pending: Pending, count: str) -> None:
+    """A letter or a diff cannot be read as JSON, so it follows as lines. The bar keeps them from passing for ours."""
+    given = pending.arguments if pending.kind == "approval" else {}
+    long = {name: text for name, text in given.items() if isinstance(text, str) and "\n" in text}
+    short = copy.copy(pending)
+    short.arguments = pending.arguments | dict.fromkeys(long, "(below)")
+    render.say(count + str(short), "bold yellow")
+    for name, text in long.items():
+        render.say(f"{name}:\n│ " + text.replace("\n", "\n│ "))
 
 
 def _ask(pending: Pending, skips: bool) -> bool | None:
