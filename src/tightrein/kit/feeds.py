@@ -149,18 +149,20 @@ def _json(data: bytes) -> tuple[str, list[tuple[Any, ...]], list[str]]:
         when = str(entry.get("date_published") or entry.get("date_modified"))
         with contextlib.suppress(ValueError, OverflowError):
             date = datetime.fromisoformat(when) if when[:4].isdigit() else parsedate_to_datetime(when)
-            date = date.replace(tzinfo=date.tzinfo or UTC)
+            date = date.replace(tzinfo=date.tzinfo or UTC).astimezone(UTC)
         body = entry.get("summary") or entry.get("content_text") or _plain(str(entry.get("content_html") or ""))
         entries.append((entry.get("id"), entry.get("title"), entry.get("url") or entry.get("external_url"), body, date))
     return found.get("title"), entries, []
 
 
 def _text(detail: Any) -> str:
-    return "" if not detail else _plain(detail["value"]) if "html" in detail["type"] else str(detail["value"])
+    value = str((detail or {}).get("value", ""))
+    return _plain(value) if value and "html" in detail.get("type", "html") else value
 
 
 def _plain(html: str) -> str:
-    return unescape(re.sub(r"</?[A-Za-z][^<>]*>", " ", _INLINE.sub("", _HIDDEN.sub(" ", html))))
+    # A character's number can be so long that `unescape` would raise.
+    return unescape(re.sub(r"</?[A-Za-z][^<>]*>|&#\d{9,};?", " ", _INLINE.sub("", _HIDDEN.sub(" ", html))))
 
 
 def _line(given: object, most: int) -> str:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tightrein import ConfigError
 from tightrein.kit import feeds, progress
 
 from .config import Config
@@ -34,8 +35,10 @@ async def read_all(config: Config) -> tuple[list[Source], list[str]]:
         async with slots:
             try:
                 source.feed = await feeds.read(source.address)
-            except feeds.FeedError as error:
-                return [str(error)]
+            except ConfigError:
+                raise
+            except Exception as error:  # whatever one feed does to its parser, the rest must go out
+                return [str(error) if isinstance(error, feeds.FeedError) else f"It raised {type(error).__name__}."]
             finally:
                 advance()
         return source.feed.problems[:3]

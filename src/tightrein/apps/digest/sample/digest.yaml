@@ -1,4 +1,5 @@
 app: digest
+name: batteries             # what has been sent is remembered under this name
 title: Battery news
 feeds:                      # files, or http(s) addresses of RSS, Atom and JSON feeds
   - grid.rss
