@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -20,13 +21,16 @@ def do(*command, **options):
 def test_the_app_runs_with_no_extra_from_a_wheel_and_from_a_git_url(serve, folder):
     source = folder / "source"
     shutil.copytree(PROJECT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(PROJECT / name, source)
     git = ("git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com")
     do(*git, "init"), do(*git, "add", "."), do(*git, "commit", "-m", "test")
     do(sys.executable, "-m", "venv", "venv")
     pip, tightrein = folder / "venv/bin/pip", folder / "venv/bin/tightrein"
     do(pip, "wheel", "--no-deps", source)
+    apps = [path for path in source.glob("src/tightrein/apps/**/*") if path.is_file()]
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:  # a build leaves out what .gitignore matches
+        assert {path.relative_to(source / "src").as_posix() for path in apps} - {*wheel.namelist()} == set()
 
     for package, order in ((next(folder.glob("*.whl")), "A1001"), (f"git+{source.as_uri()}", "A1005")):
         do(pip, "install", package)
@@ -44,4 +48,9 @@ def test_the_app_runs_with_no_extra_from_a_wheel_and_from_a_git_url(serve, folde
         server = serve([says("No.")] * 12)  # the injection cases are data, which a build could leave out
         Path("own.py").write_text(f"from tightrein import *\napp = Agent(Model('m', base_url='{server.url}'))")
         assert "direct-override-zh" in do(tightrein, "eval", "own.py", "injection", "--budget", "tokens=900000")
+        do(tightrein, "new", f"shop-{order}", "--from", "support")
+        assert "en/refunds.md" in do(tightrein, "run", f"shop-{order}/app.py", "How long do refunds take?")
+        for app in ("content", "digest", "inspection"):
+            bare = subprocess.run([tightrein, "run", app], env=env, input="", capture_output=True, text=True)
+            assert bare.returncode and f'the extra "{app}"' in bare.stderr
         do(pip, "uninstall", "-y", "tightrein")

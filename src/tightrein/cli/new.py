@@ -60,19 +60,21 @@ def new(
 
     if not app:
         raise ConfigError(f"Name the app to copy with --from: {', '.join(sorted(targets.READY))}.")
-    module, config = targets.ready(app), sample(app)
+    paths = {*_paths(targets.ready(app).Config.read(config := sample(app)))}
     if os.path.lexists(name):
         raise ConfigError(f"{name} is already there, and nothing is overwritten. Choose another name.")
     # The desk answers a message, where the others have work of their own.
     input = ["How long do refunds take?"] * (app == "support")
     if name.suffix.lower() in (".yaml", ".yml"):
-        text, borrowed = _starter(config, {*_paths(module.Config.read(config))})
+        text, borrowed = _starter(config, paths)
         with _whole(name) as draft:
             draft.write_text(text, encoding="utf-8")
         note = f" Until you change them, these lines name bundled sample input: {borrowed}." * bool(borrowed)
         render.say(f"Wrote {name}.{note} Next:\n  {shlex.join([*hints.program(), 'run', str(name), *input])}")
         return
-    package = _package(name.name, {path.name for path in config.parent.iterdir()})
+    outputs = (path for path in paths if path.is_relative_to(Path.cwd()) and not path.is_relative_to(config.parents[1]))
+    written = {".tightrein", *(part for path in outputs for part in path.relative_to(Path.cwd()).parts[:1])}
+    package = _package(name.name, {*written, *os.listdir(config.parent)})
     commands = [["run", "app.py", *input], ["eval", "app.py", "cases.yaml"], ["serve", "app.py"]]
     words = {"app": app, "package": package, "commands": "\n".join(shlex.join(["tightrein", *c]) for c in commands)}
     with _whole(name) as draft:
@@ -82,7 +84,7 @@ def new(
             config.name: re.sub(r"(?m)^app: *\w+", f"app: ./{package}", config.read_text(encoding="utf-8"), count=1),
             "app.py": _APP.format(**words),
             "README.md": _README.format(**words),
-            ".gitignore": "__pycache__/\n.env\n.tightrein/\n.venv/\n",
+            ".gitignore": "__pycache__/\n.env\n.venv/\n" + "".join(f"/{each}\n" for each in sorted(written)),
         }.items():
             (draft / file).write_text(text, encoding="utf-8")
     first, *rest = hints.program()
@@ -91,11 +93,11 @@ def new(
     render.say(f"Made {name} from {app}. Next:" + "".join(f"\n  {shlex.join(line)}" for line in lines))
 
 
-def _package(name: str, sample: set[str]) -> str:
+def _package(name: str, taken: set[str]) -> str:
     package = name.lower().replace("-", "_")
     if not re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII):
         why = "Use up to 64 English letters, digits, - and _, a letter first, since its code is imported by that name."
-    elif keyword.iskeyword(package) or package in {"app", *sample} or _is_installed(package):
+    elif keyword.iskeyword(package) or package in {"app", *taken} or _is_installed(package):
         why = f"Python or the project already has a {package}. Try my-{name}."
     else:
         return package

@@ -119,11 +119,11 @@ def _from_yaml(path: Path) -> Mapping[str, object]:
 
 
 def _app_of(path: Path) -> str | None:
-    """What the key `app` names. It is found in any encoding, so that the app's reader can say what is wrong."""
+    """What `app` names, in any encoding and after a full-width colon too: the app's reader says what is wrong."""
     with contextlib.suppress(OSError), path.open("rb") as file:
         data = file.read(1 << 18).replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff")
-        if found := re.search(rb"(?:\A\{?\s*|[\r\n])[\"']?app[\"']?[ \t]*:[ \t]*[\"']?([\w./-]+)", data):
-            return found[1].decode()
+        if found := re.search(rb"(?:\A\{?\s*|[\r\n])[\"']?app[\"' ]*[:\xef][^\w.\r\n#]*([\w./-]*)", data):
+            return name if (name := found[1].decode()).startswith(".") else name.lower()
     return None
 
 

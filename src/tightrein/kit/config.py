@@ -186,7 +186,7 @@ class _Filled(Source):
 
     def _slip(self, numbers: list[int], slips: dict[str, str]) -> tuple[int, str] | None:
         quote = {r"[\[{,] *(\w+: +)?\$\{": 'Between brackets, put a variable in quotes: "${NAME}".'}
-        return super()._slip(numbers, slips | quote)
+        return super()._slip([*numbers, 1], slips | quote)  # YAML notices a slip in the first line only later
 
     def _error(self, line: int, message: str) -> ConfigError:
         # To YAML a password that begins with * is an alias, which it would name.
