@@ -212,6 +212,18 @@ def test_a_spent_budget_keeps_the_draft_and_more_budget_mends_on(serve):
     assert flow.resume(run.id, budget=Budget(tokens=50_000)).status == "waiting"
 
 
+def test_a_reply_cut_off_after_its_file_is_used_and_one_cut_off_within_it_is_mended(serve):
+    def rambling(request):
+        text = coder()(request)
+        return says(text.removesuffix("```") if len(server.requests) == 2 else f"{text}\nAlso", finish="length")
+
+    run = app(server := serve(rambling)).run("Notes.")
+    assert run.status == "waiting" and len(server.requests) == 5
+    assert "views.py is not valid Python" in server.requests[-1]["messages"][-1]["content"]
+    run.pending[0].approve()
+    assert app(server).resume(run.id).status == "done" and len(server.requests) == 5
+
+
 def test_a_named_app_keeps_its_tests_and_a_file_changed_since_is_refused(serve, project):
     (first := app(serve(coder())).run("Notes.")).pending[0].approve()
     app(serve([])).resume(first.id)
