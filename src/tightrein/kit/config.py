@@ -68,23 +68,6 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True)
 
-
-class When(Section):
-    cron: str
-    zone: str = "UTC"
-    input: str | None = None
-
-
-class AppConfig(Section):
-    """Subclass it with an app's own keys. In the file, `${NAME}` stands for an environment variable."""
-
-    app: str = ""
-    model: AModel | None = None
-    cheap_model: AModel | None = None
-    budget: _ABudget = Budget()
-    language: Literal["auto", "en", "zh"] = "auto"
-    schedule: When | None = None
-
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         """Raises `ConfigError`, naming the line and the fix."""
@@ -104,6 +87,23 @@ class AppConfig(Section):
             with source.at(holder, key):
                 why = error["msg"].removeprefix("Value error, ")
                 raise ConfigError(f"{key}: {why}" if isinstance(key, str) else why) from None
+
+
+class When(Section):
+    cron: str
+    zone: str = "UTC"
+    input: str | None = None
+
+
+class AppConfig(Section):
+    """Subclass it with an app's own keys. In the file, `${NAME}` stands for an environment variable."""
+
+    app: str = ""
+    model: AModel | None = None
+    cheap_model: AModel | None = None
+    budget: _ABudget = Budget()
+    language: Literal["auto", "en", "zh"] = "auto"
+    schedule: When | None = None
 
     def model_at(self, temperature: float, *, cheap: bool = False) -> Model:
         """The file's model, else `Model.from_env()`. A temperature that the file gives outranks this one."""
