@@ -1,7 +1,7 @@
 """Time and peak memory of `tightrein run inbox` on 1,250, 2,500 and 5,000 mails, or on the counts given.
 
-Of each ten mails six are drafted (one has a PDF), one is a complaint, one a second delivery, and two are dropped by rule.
-Each sender has an order. The model is a server on loopback that answers at once.
+Of each ten mails six are drafted (one has a PDF), one is a complaint, one a second delivery, and two are dropped by
+rule. Each sender has an order. The model is a server on loopback that answers at once.
 """
 
 import json
@@ -15,6 +15,7 @@ import time
 from email.message import EmailMessage
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 
 PDF = b"""%PDF-1.4
 1 0 obj<</Type/Catalog/Pages 2 0 R>>endobj
@@ -80,7 +81,7 @@ def measure(count, url):
         )
         env = {key: value for key, value in os.environ.items() if not key.startswith("TIGHTREIN_")}
         command, began = [sys.executable, "-m", "tightrein", "run", "inbox"], time.perf_counter()
-        with subprocess.Popen(command, cwd=name, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(command, cwd=name, env=env, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT) as process:
             said = process.stdout.read().decode()
             _, status, usage = os.wait4(process.pid, 0)
         seconds, tenth = time.perf_counter() - began, count // 10

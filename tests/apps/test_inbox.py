@@ -99,7 +99,8 @@ def test_from_dovecot_to_smtp_under_serve_each_reply_goes_alone_and_the_mailbox_
         with serving(inbox, desk) as host:
             host.call(host.submit(inbox._claim("*", "later", None, None, None, None)))
             until(lambda: inbox.get("later").status == "done")
-            assert counts(later := inbox.get("later")) == {"drafted": 1}
+            later = inbox.get("later")
+            assert counts(later) == {"drafted": 1}
             assert len(later.calls[1].arguments["places"]) == 1
             desk.get(*ids(later)).pending[0].approve()
             until(lambda: len(post.received) == 2)

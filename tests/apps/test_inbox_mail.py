@@ -98,6 +98,7 @@ def test_a_character_split_between_two_encoded_words_is_joined():
     [
         (raw("订单".encode("gbk"), b"Content-Type: text/plain; charset=utf-8"), "not in utf-8"),
         (raw("où est-il".encode(), b"Content-Type: text/plain; charset=iso-8859-1"), "garbled"),
+        (raw(b"+2AA-", b"Content-Type: text/plain; charset=utf-7"), "garbled"),
         (raw(b"x", b"Content-Type: text/plain; charset=klingon"), "unknown charset 'klingon'"),
         (raw(b"x", b"Content-Transfer-Encoding: rot13"), "transfer encoding"),
         (raw(b"SGVsb", b"Content-Transfer-Encoding: base64"), "base64"),
@@ -141,6 +142,7 @@ def test_a_second_delivery_has_the_same_key_and_another_mail_does_not():
         (f"From: {SHOP}\nReply-To: {BUYER}\nAuto-Submitted: auto-generated", "reply_to"),
         ("Subject: Your automatic reply: was no help\nAuto-Submitted: no", ""),
         ("Reply-To: Me <BUYER1@example.com>", ""),
+        pytest.param("Reply-To: " + "(" * 5_000, "reply_to", id="nested comments"),
         ("Reply-To: other@example.com", "reply_to"),
         (f"From: {BUYER}, other@example.com", "sender"),
         (f"From: {BUYER}\nFrom: other@example.com", "sender"),
@@ -170,7 +172,8 @@ def test_a_reply_keeps_long_ids_and_a_chinese_name():
 
 
 def test_only_the_senders_own_orders_are_found(folder):
-    rows = f"订单号;邮箱;状态;成本\nA1001;{BUYER.upper()};paid;9\nA1002;{BUYER};paid;9\nB2001;b@example.com;paid;9\nB2002;;paid;9"
+    rows = f"订单号;邮箱;状态;成本\nA1001;{BUYER.upper()};paid;9\nA1002;{BUYER};paid;9\n"
+    rows += "B2001;b@example.com;paid;9\nB2002;;paid;9"
     (folder / "orders.csv").write_text(rows, "utf-8-sig")
     orders = Orders(Table(path="orders.csv"))
     assert orders.of(BUYER, "订单ａ1001呢") == [{"id": "A1001", "status": "paid"}]

@@ -82,7 +82,9 @@ def read(raw: bytes) -> tuple[Mail, Message]:
 
 def addresses(headers: Message, name: str) -> list[str]:
     """Names stay encoded while the header is split, so that none can pass for an address."""
-    found = (address for _, address in getaddresses([value[:2_000] for value in headers.get_all(name, [])]))
+    if len(value := ",".join(headers.get_all(name, []))) > 600:  # deeply nested comments would overflow the parser
+        return ["?"]
+    found = (address for _, address in getaddresses([value]))
     usable = (each if re.fullmatch(ADDRESS, each) else "?" for each in found if "@" in each)
     return [*{each.lower(): each for each in usable}.values()]
 
@@ -111,7 +113,9 @@ def _fill(mail: Mail, message: Message) -> None:
         problems += filter(None, (_DAMAGE.get(type(defect).__name__) for defect in part.defects))
     if problems:
         raise ValueError(problems[0])
-    if re.search(r"[\0-\x08\x0e-\x1f\x80-\x9f\ufffd]|锟斤拷|[ÂÃ][\xa0-\xbf]|â€|[ä-é][\xa0-\xbf]{2}", mail.text):
+    if re.search(
+        r"[\0-\x08\x0e-\x1f\x80-\x9f\ud800-\udfff\ufffd]|锟斤拷|[ÂÃ][\xa0-\xbf]|â€|[ä-è][\xa0-\xbf]{2}", mail.text
+    ):
         raise ValueError("its text is garbled")
     if not (mail.text or mail.attached):
         raise ValueError("it has no text")
@@ -163,7 +167,7 @@ def _words(value: str, errors: str = "strict") -> str:
 
     text = _decode(value[:4_000].encode(errors="surrogateescape"), None, errors)
     text = re.sub(rf"{_WORD}(\s*{_WORD})*", decoded, text)
-    return " ".join(re.sub(r"[\0-\x1f\x7f-\x9f]", " ", text).split())
+    return " ".join(re.sub(r"[\0-\x1f\x7f-\x9f\ud800-\udfff]", " ", text).split())
 
 
 def _decode(data: bytes, label: str | None, errors: str = "strict") -> str:

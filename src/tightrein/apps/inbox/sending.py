@@ -3,6 +3,7 @@
 import contextlib
 import os
 import smtplib
+from email.header import Header
 from email.headerregistry import Address
 from email.message import EmailMessage
 from email.policy import SMTP
@@ -19,8 +20,9 @@ _SECONDS = 60
 def compose(config: Config, id: str, to: str, subject: str, body: str, thread: list[str]) -> bytes:
     message = EmailMessage(SMTP.clone(cte_type="7bit", refold_source="none"))
     message["From"], message["To"] = Address(config.name, addr_spec=config.address), to
-    message["Subject"], message["Date"] = subject, formatdate(localtime=True)
-    # Raw, or Python would encode a long id, and the reply would leave its thread.
+    message["Date"] = formatdate(localtime=True)
+    # Raw, or Python would lose spaces in the subject, and encode a long id so that the reply leaves its thread.
+    message.set_raw("Subject", Header(subject, header_name="Subject").encode(linesep="\r\n"))
     message.set_raw("Message-ID", f"<{id}@{config.address.partition('@')[2]}>")
     if thread:
         message.set_raw("In-Reply-To", thread[-1])
