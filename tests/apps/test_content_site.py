@@ -117,16 +117,17 @@ def test_a_post_is_published_as_approved_and_watched_while_a_reply_waits(site, a
 
 def test_a_captcha_parks_the_watch_of_a_video_and_no_other_run_takes_its_comment(site, apps):
     watch, note = apps()[2], f"{site.url}/note/video"
-    site.captcha, site.comments = True, [("a", "Li", "recipe?")]
+    site.captcha, site.comments = True, [("a", "Li", "recipe?"), ("b", "Wu", "recipe?")]
     question = waiting(run := watch.run(note))["question"]
     assert "captcha" in str(question)
     site.captcha = False
     question.answer("yes")
-    approval = waiting(watch.resume(run.id))["approval"]
-    assert approval.arguments["text"] == "It is in the video."
+    approvals = {each.arguments["comment"]["id"]: each for each in watch.resume(run.id).pending}
     assert watch.run(note).status == "done"
-    approval.reject()
-    assert "1 replies rejected" in watch.resume(run.id).output and not site.replies
+    approvals["b"].approve()
+    waiting(watch.resume(run.id))["approval"].reject()
+    assert "1 answered, 1 replies rejected" in watch.resume(run.id).output
+    assert site.replies == [("/note/video", "b", "It is in the video.")]
     with pytest.raises(RunFailed, match="not a note's address"):
         watch.run(f"{site.url}/publish")
 

@@ -166,7 +166,7 @@ class Browser:
             if visit and visit.clicked:
                 raise ConnectionError(f"The click was made, but not confirmed. Look on the site. {why}") from None
             if "XServer" in str(error):
-                why = "There is no screen for the browser. Use a desktop, or set site.headless."
+                why = "There is no screen for the browser. Log in on a desktop; the rest can use site.headless."
             raise (Barred if isinstance(error, Barred) else ToolError)(why) from None
 
 

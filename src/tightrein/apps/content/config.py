@@ -92,7 +92,7 @@ class Config(AppConfig):
     watch: Watch = Watch()
 
 
-class Selectors(AppConfig):
+class Selectors(Section):
     """xiaohongshu.yaml says what each is."""
 
     login_page: Address

@@ -72,7 +72,7 @@ def fit(title: str, font: Font, width: float, height: float, largest: float) -> 
     for word in rjieba.cut(title):
         opens, last = word[0] in "([（【《「“‘#¥$", words[-1][-1:]
         latin = word.isascii() and last.isascii() and last != " "
-        tied = not last or latin or last.isdigit() or last in "([（【《「“‘’#¥$" or word in "的了吧吗呢啦"
+        tied = not last or latin or last.isdigit() or last in "([（【《「“‘’#¥$" or word in "的了里们吧吗呢啦"
         words += [words.pop() + word] if tied or not (opens or word[0].isalnum()) else [word]
     face = font.at(100)
     edges = [0, *accumulate(face.getlength(word) / 100 for word in words)]
