@@ -225,6 +225,7 @@ def test_the_next_run_takes_up_what_one_left(serve, mishap):
         (["no idea", "none at all"], None, "not sure"),
         (["question"] * 2, {"reply": "A1001 has the number TRK99.", "answered": True}, "trk99"),
         (["question"] * 2, {"reply": "您好，您的订单已经寄出了。", "answered": True}, "language"),
+        (["question"] * 2, {"reply": "Where is my order A1001?", "answered": True}, "only repeats"),
         (["question"] * 2, {"reply": "", "answered": False}, "needs more than"),
     ],
 )

@@ -53,6 +53,8 @@ class Drafter:
                 return None
             if not 10 <= len(draft.reply.strip()) <= 4_000 or not re.sub(r"\s", "", draft.reply).isprintable():
                 return "The reply must be 10 to 4,000 printable characters."
+            if draft.reply.strip() in mail.text:  # as a small model does
+                return "The reply only repeats the mail."
             if _is_chinese(draft.reply) != _is_chinese(mail.text or mail.attached):
                 return "The reply is not in the mail's language."
             return faults(draft.reply, orders, statuses, self._notes) or None
