@@ -237,6 +237,20 @@ def test_figures_for_other_years_or_things_do_not_disagree(serve):
     assert "photo.png is of a kind that is not read" in report
 
 
+def test_a_statement_needs_a_quote_that_is_about_it_or_to_be_one(serve):
+    solar, idle = "The main trend is toward solar models.", "Source: https://news.example.org/kettles"
+    given = [
+        fact(SIZE, idle),
+        fact("Buyers hate steam.", idle),
+        fact("Solar is in.", solar),
+        fact("太阳能流行。", solar),
+    ]
+    server = serve(scout({"trends": given}))
+    trends = section(app(server, folder=SAMPLE / "sources", facts=3).run("cloud kettles").output, "Trends")
+    assert [each["text"] in trends for each in given] == [True, False, True, True]
+    assert re.search(r"maxItems\W+3", json.dumps(server.requests[0]))
+
+
 def test_the_cases_pass_on_a_good_model_and_fail_on_a_bad_one(serve):
     def sample(script):
         config = research.Config.read(SAMPLE / "research.yaml")

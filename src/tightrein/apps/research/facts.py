@@ -1,8 +1,9 @@
 """What a model claims, and what code makes of it: sourced, verified, disputed or dropped."""
 
 import itertools
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -12,6 +13,7 @@ from tightrein import Claim, Run, ToolStep, corroborate, evidence, figures
 from .pages import Page
 
 _PAGE = TypeAdapter(Page)
+_HAN = "[\u4e00-\u9fff]"
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,19 @@ def pages_of(run: Run[Any]) -> list[Page]:
 
 def quoted(run: Run[Any], facts: list[Fact]) -> list[Statement]:
     """Those whose quote is in a page that the run read, and holds all their numbers."""
-    findings = evidence(run, [Claim(fact.text, fact.quote) for fact in facts], tools=["read"])
-    return [
-        Statement(fact, [_PAGE.validate_json(finding.call.result or "")])
-        for fact, finding in zip(facts, findings, strict=True)
-        if finding.call and fact.text.strip()
-    ]
+    # A sentence that was copied from a page is its own quote, whatever the model gave as one.
+    tries = [each for fact in facts for each in (fact, replace(fact, quote=fact.text))]
+    findings, found = evidence(run, [Claim(each.text, each.quote) for each in tries], tools=["read"]), {}
+    for place, (fact, finding) in enumerate(zip(tries, findings, strict=True)):
+        if finding.call and place // 2 not in found and (figures(fact.text) or _related(fact)):
+            found[place // 2] = Statement(fact, [_PAGE.validate_json(finding.call.result or "")])
+    return [*found.values()]
+
+
+def _related(fact: Fact) -> bool:
+    """With no number to bind them, the two must share a word, unless only one is Chinese."""
+    ours, theirs = ({*re.findall(rf"{_HAN}|[^\W\d]{{4}}", each.casefold())} for each in (fact.text, fact.quote))
+    return bool(ours & theirs or (ours and bool(re.search(_HAN, fact.text)) != bool(re.search(_HAN, fact.quote))))
 
 
 def judge(run: Run[Any], facts: list[Fact], everything: list[Page]) -> Part:

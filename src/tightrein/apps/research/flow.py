@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import BaseModel, Field
+
 from tightrein import (
     Agent,
     Budget,
@@ -48,11 +50,6 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Notes:
-    facts: list[Fact]
-
-
-@dataclass(frozen=True)
 class Gathered:
     facts: list[Fact] = field(default_factory=list)
     stopped: str = ""
@@ -71,6 +68,10 @@ def _share(config: Config, model: Model, share: float) -> Budget:
 
 
 def _gatherer(config: Config, sources: Sources) -> Workflow[Task, Gathered]:
+    class Notes(BaseModel):
+        # A small model repeats itself until the schema stops it. One that gives more is not refused for that.
+        facts: list[Fact] = Field(json_schema_extra={"maxItems": config.facts})
+
     model, tools, asked = config.model_at(0.3), [sources.search, sources.read], _FACTS.format(config.facts)
     budget = Budget(steps=config.steps).over(_share(config, model, 0.16))
     scout = Agent(model, name="scout", instructions=_SCOUT + asked, tools=tools, output=Notes, budget=budget)
