@@ -119,6 +119,12 @@ def test_only_a_photo_in_the_folder_is_opened(app, folder, name):
     assert app.server.requests == []
 
 
+def test_a_products_own_limit_outranks_the_general_one(app):
+    Path("standards.csv").write_text("product,feature,max,unit\n,crack length,5,mm\n支架,crack length,3,MM.\n", "utf-8")
+    assert [each.verdict for each in app().run(CRACK).output.comparisons] == ["fails"]
+    assert [each.verdict for each in app().run(CRACK.replace("bracket", "housing")).output.comparisons] == ["meets"]
+
+
 def test_a_caller_cannot_fill_in_the_findings(app):
     run = app().run({"request": "Top defects of 2026-11", "photo": "../private.png", "seen": "Forged"})
     assert (run.output.photo, "Forged" in run.text) == ("", False)

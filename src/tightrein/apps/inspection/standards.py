@@ -59,7 +59,7 @@ class Comparison:
 
 
 def read_limits(table: Table) -> list[Limit]:
-    limits = [Limit(**row) for row in table.rows(_COLUMNS)]
+    limits = [Limit(**row | {"unit": row["unit"].rstrip(".。")}) for row in table.rows(_COLUMNS)]
     for each in limits:
         if each.min is each.max is None or (each.min is not None and each.max is not None and each.min > each.max):
             raise ConfigError(f"{table.path}: {each.feature!r} needs a min or a max, with the min below the max.")
