@@ -3,7 +3,6 @@ import email
 import json
 import shlex
 import shutil
-import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,6 +12,7 @@ import pytest
 from inbox_parts import BUYER, PASSWORD, SAMPLE, SHOP, account, clerk, configure, dovecot, letter, post_office
 from loopback import Raw
 from served import Process, serving, until
+from terminal import at_a_terminal, cli
 
 from tightrein import Budget, ConfigError, RunFailed
 from tightrein.apps.inbox import Config, make
@@ -47,7 +47,7 @@ def numbered(count):
 
 
 def ids(run):
-    return [line.split()[2] for line in run.text.splitlines() if line.startswith("  tightrein ")]
+    return [line.strip() for line in run.text.splitlines() if line.startswith("  mail-")]
 
 
 def counts(run):
@@ -61,10 +61,6 @@ def drafts(server):
 def approve(desk, id):
     desk.get(id).pending[0].approve()
     return desk.resume(id)
-
-
-def cli(*words):
-    return subprocess.run([sys.executable, "-m", "tightrein", *words], capture_output=True, text=True, input="")
 
 
 def test_from_dovecot_to_smtp_under_serve_each_reply_goes_alone_and_the_mailbox_is_untouched(serve, imap):
@@ -277,11 +273,35 @@ def test_the_sample_and_its_printed_commands_work(serve):
     shutil.copytree(SAMPLE, ".", dirs_exist_ok=True)
     with open("inbox.yaml", "a") as file:
         file.write(f"model: {{name: test-model, base_url: '{serve(clerk).url}'}}\n")
-    done = cli("run", "inbox")
+    done = cli("run", "inbox", "--db", "my shop.db", "--scope", "tea")
     assert "2 drafted, 2 for a person, 1 dropped" in done.stdout and "5/5" in done.stderr, done.stderr
-    line = next(line for line in done.stdout.splitlines() if "approve" in line)
-    assert [cli(*shlex.split(command)[1:]).returncode for command in line.split("&&")] == [0, 0]
-    assert b"To: buyer2@example.com" in next(Path("outbox").iterdir()).read_bytes()
+    line = next(line for line in done.stderr.splitlines() if " approve " in line)
+    assert [cli(*shlex.split(command)[3:]).returncode for command in line.split("&&")] == [0, 0]
+    assert b"To: buyer" in next(Path("outbox").iterdir()).read_bytes()
+
+
+def test_a_terminal_asks_about_each_draft(serve):
+    configure(serve(clerk))
+    put(*numbered(3))
+    dialogue = [("Approve?", "\n"), ("Approve?", "y\n"), ("Approve?", "n\n"), ("Reason", "\n"), ("Answer,", "ok\n")]
+    code, screen = at_a_terminal(["run", "inbox"], dialogue)
+    assert (code, screen.count("To continue"), len([*Path("outbox").iterdir()])) == (0, 1, 1), screen
+
+
+def test_a_missing_library_names_the_extra(serve, monkeypatch):
+    for name in ("apprise", "pypdf", "python_calamine"):
+        monkeypatch.setitem(sys.modules, name, None)
+    extra, model = 'extra "inbox": pip install ".[inbox]"', serve(clerk)
+    with pytest.raises(ConfigError) as channel:
+        configure(model, notify="json://127.0.0.1")
+    inbox, _ = configure(model)
+    put(letter(pdf=PDF))
+    assert extra in str(channel.value) and extra in inbox.run("*").text
+    put(letter())
+    Path("orders.xlsx").write_bytes(b"PK\3\4")
+    with pytest.raises(RunFailed) as table:
+        configure(model, orders={"path": "orders.xlsx"})[0].run("*")
+    assert extra in str(table.value)
 
 
 def test_the_cases_tell_a_good_model_from_a_bad_one():

@@ -190,11 +190,15 @@ def test_only_the_senders_own_orders_are_found(folder):
         ("A1001 cost 120.", "120"),
         ("A1001 was delivered.", "delivered"),
         ("A1009 was shipped.", "a1009"),
-        ("Pay at https://pay.example.com/now.", "https://pay.example.com/now"),
+        ("Pay at https://pay.example.com/now.", "pay.example.com/now"),
+        ("Pay at pay.example.com.", "pay.example.com"),
+        ("See https://shop.example.com/help/, e.g. today.", ""),
+        ("A1001 is not shipped.", "not shipped"),
         ("Write to thief@example.com.", "thief@example.com"),
     ],
 )
 def test_a_drafts_facts_are_checked_against_the_order_that_it_names(draft, fault):
     first = {"id": "A1001", "status": "shipped", "amount": "1200.50", "date": "2027-01-03", "tracking": "TRK1"}
     second = {"id": "A1002", "status": "delivered", "tracking": "TRK2"}
-    assert faults(draft, [first, second], ["delivered", "shipped"], "30 days").partition(": ")[0] == fault
+    statuses, notes = ["delivered", "shipped", "not shipped"], "30 days: www.shop.example.com/help"
+    assert faults(draft, [first, second], statuses, notes).partition(": ")[0] == fault

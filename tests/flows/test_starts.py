@@ -2,9 +2,10 @@ import asyncio
 from pathlib import Path
 
 import pytest
+from served import serving, until
 
-from tightrein import Register, RunFailed, ask, start, step, tool, workflow
-from tightrein.testing import check
+from tightrein import Agent, Budget, Register, RunFailed, ask, start, step, tool, workflow
+from tightrein.testing import ScriptedModel, check, replay
 
 
 @workflow
@@ -33,6 +34,57 @@ def test_its_failure_reaches_the_starter_and_a_dry_run_starts_nothing():
         batch.run(["bad"])
     Path("cases.yaml").write_text("- {input: [bad], status: done, calls: start}")
     check(batch, "cases.yaml")
+
+
+def test_a_started_run_spends_nothing_until_it_is_resumed_with_a_budget():
+    @workflow
+    async def thinker(text: str) -> str:
+        return await step(Agent(ScriptedModel(lambda request: asked.append(request) or "Hm.")), text)
+
+    @workflow(budget=Budget(tokens=100_000))
+    async def starter(id: str) -> bool:
+        return await start(thinker, "Think.", id=id)
+
+    asked = []
+    with pytest.raises(RunFailed, match="no tokens for its model call"):
+        starter.run("t")
+    assert not asked and thinker.resume("t", budget=Budget(tokens=100_000)).output == "Hm."
+
+
+def test_a_replay_starts_nothing_and_a_run_cannot_start_itself():
+    batch.run(["A1", "A1 again"], id="b")
+    assert replay(batch, "b").diff == replay(batch, "b", live=True).diff == ""
+    with pytest.raises(RunFailed, match="for itself"):
+        batch.run(["A2"], id="A2")
+
+
+@pytest.mark.parametrize("halt", ["time", "cancel", "drain"])
+def test_what_halts_the_starter_interrupts_the_started_run_and_it_is_taken_up_later(halt):
+    @tool(effect="read")
+    async def look() -> None:
+        looks.append(1)
+        if halt == "cancel" and len(looks) == 1:
+            await starter.acancel("s")
+        await asyncio.sleep(30 * (len(looks) == 1))
+
+    @workflow
+    async def slow(_: str) -> None:
+        await step(look)
+
+    @workflow
+    async def starter(_: str) -> bool:
+        return await start(slow, "go", id="slow")
+
+    looks = []
+    if halt == "drain":
+        with serving(starter, slow) as host:
+            host.call(host.submit(starter._claim("go", "s", None, None, None, None)))
+            until(lambda: looks)
+    else:
+        starter.run("go", id="s", budget=Budget(seconds=2 if halt == "time" else None))
+    assert slow.get("slow").reason == "interrupted"
+    again = starter.run("go") if halt == "cancel" else starter.resume("s", budget=Budget(seconds=60))
+    assert (again.output, slow.get("slow").status) == (halt != "cancel", "done")
 
 
 def test_a_key_is_held_only_while_its_holder_is_at_work_and_it_has_no_value():

@@ -8,6 +8,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,10 +18,11 @@ from .. import images
 from ..agent.agent import Agent
 from ..agent.runnable import Runnable, new_id, scope_key
 from ..errors import ConfigError, RunFailed, SessionBusy, TightreinError
+from ..flows import starts
 from ..flows.graph import Graph
 from ..gate.claims import Claim
 from ..gate.pending import Pending
-from ..gate.run import read_run
+from ..gate.run import Run, read_run
 from ..journal.store import Store, open_store
 from ..jsontext import to_text
 from ..models.catalogue import catalogue
@@ -46,6 +48,7 @@ from . import (
 from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
+_MOST_STARTED = 20
 
 app = typer.Typer(
     help="Run agents that cannot overspend, repeat no side effect, and pick up where they crashed.",
@@ -299,12 +302,13 @@ def _load(target: str, db: str | None) -> tuple[Runnable[Any, Any], str, Store]:
     return agent, target, open_store(db or agent.journal)
 
 
-def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = False) -> int:
-    if setting := os.environ.get("TIGHTREIN_TELEMETRY"):
+def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = False, aside: bool = False) -> int:
+    """The answer of a run `aside` stays off standard output, which is its starter's."""
+    if not aside and (setting := os.environ.get("TIGHTREIN_TELEMETRY")):
         from ..insight.telemetry import from_setting
 
         from_setting(setting)
-    screen = live.Screen(json)
+    screen = live.Screen(json or aside)
     try:
         result = live.advance(agent, store, claim, screen)
     except RunFailed as failure:
@@ -322,10 +326,25 @@ def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = Fa
         render.say(result.text, "red")
     if json:
         print(to_text(render.as_json(result)), flush=True)
-    elif result.status != "failed" and not screen.answered:
+    elif aside and result.status == "done":
+        render.say(result.text)
+    elif result.status != "failed" and not (aside or screen.answered):
         render.answer(result.text)
+    _see_to_started(store, result)
     hints.tell_how_to_continue(store, result)
     return EXIT_CODES[result.status]
+
+
+def _see_to_started(store: Store, starter: Run[Any]) -> None:
+    """Asks about the runs that it left waiting, or says how to continue them."""
+    waiting = starts.left_waiting(starter)
+    for each in islice(waiting, _MOST_STARTED):
+        if live.is_attended() and (runnable := starts.runnables.get(each.agent)):
+            _turn(runnable, store, Claim(each.agent, each.id, each._row.scope), aside=True)
+        else:
+            hints.tell_how_to_continue(store, each)
+    if next(waiting, None):
+        render.say(f"More wait: {hints.command('runs', store, starter.scope, status='waiting')}")
 
 
 @contextlib.contextmanager

@@ -124,10 +124,14 @@ def _watch(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Screen
     return event.run
 
 
+def is_attended() -> bool:
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def advance(agent: Runnable[Any, Any], store: Store, claim: Claim, screen: Screen) -> Run[Any]:
     """Runs until the run ends, or waits for something that nobody at this terminal decides."""
     run, later = _watch(agent, store, claim, screen), False
-    while run.status == "waiting" and sys.stdin.isatty() and sys.stderr.isatty() and not later:
+    while run.status == "waiting" and is_attended() and not later:
         open = [pending for pending in run.pending if pending.kind != "timer"]
         decided = 0
         for number, pending in enumerate(open, 1):

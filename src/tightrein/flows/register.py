@@ -18,6 +18,7 @@ from .steps import frame_for
 _KEYS_A_STATEMENT = 200
 _LONGEST_KEY = 512
 _PUT = "INSERT INTO registers VALUES (?, ?, ?, ?, ?) ON CONFLICT (scope, name, key) DO"
+_REPLACE = "UPDATE SET value = excluded.value, at = excluded.at"
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,13 @@ class Register:
 
     def put(self, values: Mapping[str, object], *, expecting: object = ...) -> dict[str, Any]:
         """Sets the keys, or only those that now have the value `expecting`. Returns what every one of them now has."""
-        return self._write(values, "UPDATE SET value = excluded.value, at = excluded.at", expecting)
+        return self._write(values, _REPLACE, expecting)
 
     def hold(self, key: str) -> bool:
         """Takes a key for this run, unless it has a value or a run that is at work holds it. `put` ends the hold.
 
-        So what a run held when it failed, stopped, parked, was cancelled or died is free for the next.
+        So what a run held when it failed, stopped, parked, was cancelled or died is free for the next. If it is resumed
+        it is not told so: a hold saves work, and only an id or `claim` keeps an effect from happening twice.
         """
         (store, place), root = self._place(), frame_for("Register.hold()").gate.line[-1].row
 
@@ -61,7 +63,7 @@ class Register:
                 return False
             if value != mine and (holder := store.find(db, root.scope, value["held_by"])) and store.is_live(holder):
                 return False
-            db.execute(f"{_PUT} UPDATE SET value = excluded.value", (*place, key, to_text(mine), time.time()))
+            db.execute(f"{_PUT} {_REPLACE}", (*place, key, to_text(mine), time.time()))
             return True
 
         return store.database.write(take)

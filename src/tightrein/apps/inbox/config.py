@@ -1,15 +1,28 @@
 """The keys of inbox.yaml."""
 
+import contextlib
 import re
 import ssl
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
+from tightrein import ConfigError
 from tightrein.kit import AppConfig, Read, Section, Written
 from tightrein.kit.tables import Table
 
 ADDRESS = r"[A-Za-z0-9_+'&=#$*/^~{}-][A-Za-z0-9_.+'&=#$*/^~{}-]{0,63}@[A-Za-z0-9][A-Za-z0-9.-]{0,252}"
+_EXTRA = 'extra "inbox": pip install ".[inbox]"'
+
+
+@contextlib.contextmanager
+def naming_the_extra() -> Iterator[None]:
+    """One install then brings all that this app may miss."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(re.sub(r'extra "\w+": pip install "\S+"', _EXTRA, str(error))) from None
 
 
 def _address(text: str) -> str:

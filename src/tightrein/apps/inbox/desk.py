@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tightrein import Call, Channel, StepFailed, StepRefused, Workflow, ask, step, tool, workflow
 from tightrein.kit import Language
 
-from .config import Config
+from .config import Config, naming_the_extra
 from .labels import label
 from .mail import Mail
 from .sending import compose, keep, submit
@@ -29,7 +29,8 @@ class Job:
 
 
 def desk(config: Config) -> Workflow[Job, str]:
-    channel = Channel(config.notify.get_secret_value()) if config.notify else None
+    with naming_the_extra():
+        channel = Channel(config.notify.get_secret_value()) if config.notify else None
 
     @tool(effect="write", timeout=600)
     def send_reply(to: str, subject: str, body: str, thread: list[str], answers: str, note: str, call: Call) -> str:

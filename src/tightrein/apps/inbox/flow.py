@@ -1,7 +1,6 @@
 """One pass over the new mail. A mail counts as seen only once a rule has dropped it, or it has a run of its own."""
 
 import functools
-import shlex
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -16,14 +15,13 @@ from tightrein import (
     each,
     start,
     step,
-    this_call,
     tool,
     workflow,
 )
 from tightrein.kit import Language, progress
 
 from . import rules
-from .config import Config
+from .config import Config, naming_the_extra
 from .desk import Job, desk
 from .drafts import Drafter
 from .labels import label
@@ -73,7 +71,8 @@ def make(config: Config) -> list[Workflow[Any, Any]]:
 
     @functools.lru_cache(maxsize=1)
     def orders_for(run_id: str) -> Orders:
-        return Orders(config.orders)
+        with naming_the_extra():
+            return Orders(config.orders)
 
     # These three note things in the register, but are reads: they are safe to repeat, and a dry run needs them.
     @tool(effect="read", timeout=600)
@@ -179,8 +178,6 @@ def make(config: Config) -> list[Workflow[Any, Any]]:
 
 
 def _entry(job: Job, id: str) -> str:
-    run = shlex.join([id, *([f"--scope={scope}"] if (scope := this_call().scope) else [])])
-    # Quoted, so that no line of a draft can pass for one of these commands.
+    # Quoted, so that no line of a draft can pass for one of ours.
     text = "\n".join(f"  | {line}".rstrip() for line in (job.draft or job.why).splitlines())
-    decide = f"approve {run}" if job.draft else f"answer {run} done"
-    return f"{job.heading}\n{text}\n  tightrein {decide} && tightrein resume {run}"
+    return f"{job.heading}\n{text}\n  {id}"

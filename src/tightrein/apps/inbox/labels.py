@@ -7,7 +7,7 @@ _LABELS = {
         "{drafted} drafted, {person} for a person, {dropped} dropped, {known} handled elsewhere, {left} left.",
         "已起草 {drafted} 封，转人工 {person} 封，按规则忽略 {dropped} 封，已另行处理 {known} 封，未处理 {left} 封。",
     ),
-    "more": ("{} more wait: tightrein runs --status waiting", "另有 {} 封在等待：tightrein runs --status waiting"),
+    "more": ("{} more wait.", "另有 {} 封在等待。"),
     "left": ("The next run takes up what is left.", "未处理的邮件留待下次运行。"),
     "person": ("For a person", "转人工"),
     "close": (

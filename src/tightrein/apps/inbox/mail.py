@@ -13,7 +13,7 @@ from email.utils import getaddresses
 
 from tightrein import ConfigError, document
 
-from .config import ADDRESS
+from .config import ADDRESS, naming_the_extra
 
 MOST_BYTES, MOST_TEXT = 25 << 20, 12_000
 
@@ -105,7 +105,8 @@ def _fill(mail: Mail, message: Message) -> None:
             mail.attachments.append(name or kind)
             if (kind == "application/pdf" or name.lower().endswith(".pdf")) and not problems:
                 try:
-                    attached.append(f"[{name}]\n{document('.'.join([name, 'pdf']), _bytes(part))}")
+                    with naming_the_extra():
+                        attached.append(f"[{name}]\n{document('.'.join([name, 'pdf']), _bytes(part))}")
                 except ConfigError as error:
                     problems.append(str(error).replace(".pdf.pdf", ".pdf", 1))
     mail.text, mail.attached = "\n\n".join(filter(None, texts)), "\n\n".join(attached)

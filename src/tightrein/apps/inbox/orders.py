@@ -22,7 +22,11 @@ _COLUMNS = {
     "tracking": Column("tracking|tracking number|tracking no|运单号|快递单号|物流单号", optional=True, blank=True),
 }
 _CODE = r"[a-z0-9]+(?:[-_][a-z0-9]+)*"
-_FACT = r"(?:https?://|www\.)[!#-'*-;=?-~]*[a-z0-9/]|[a-z0-9._+-]{1,64}@[a-z0-9.-]*[a-z]|[a-z]+-?\d[a-z0-9]*|\d+(?:[.,]\d+)*[a-z]*"
+_FACT = (
+    r"[a-z0-9._+-]{1,64}@[a-z0-9.-]*[a-z]"
+    r"|(?:https?://|(?=[a-z0-9-][a-z0-9.-]{0,252}\.[a-z]{2}))[!#-'*-;=?-~]*[a-z0-9]"  # a bare domain becomes a link too
+    r"|[a-z]+-?\d[a-z0-9]*|\d+(?:[.,]\d+)*[a-z]*"
+)
 
 
 class Orders:
@@ -50,10 +54,10 @@ def faults(draft: str, orders: list[Order], statuses: list[str], notes: str) -> 
     meant = [order for order in orders if _id(order) in codes] or orders
     known = _plain(" ".join(value for order in meant for value in order.values()))
     unknown = sorted(_facts(draft) - _facts(f"{known} {notes}"))
-    said = _plain(draft)
-    for true in (_plain(order.get("status", "")) for order in meant):
-        said = said.replace(true, " ") if true else said
-    wrong = [each for each in statuses if each and re.search(rf"(?<![a-z]){re.escape(each)}(?![a-z])", said)]
+    true = {_plain(order.get("status", "")) for order in meant}
+    # The longest first, since "not shipped" holds "shipped".
+    named = "|".join(map(re.escape, sorted({*statuses, *true} - {""}, key=len, reverse=True)))
+    wrong = sorted({*re.findall(rf"(?<![a-z])(?:{named})(?![a-z])", _plain(draft))} - true - {""})
     found = [f"{', '.join(unknown)}: not in the order or the notes."] * bool(unknown)
     return " ".join(found + [f"{', '.join(wrong)}: not the order's status."] * bool(wrong))
 
@@ -62,6 +66,7 @@ def _facts(text: str) -> set[str]:
     """Links, addresses, codes and numbers, with 59.90 as 59.9, 1,200 as 1200 and 3rd as 3."""
     found = set()
     for fact in re.findall(_FACT, _plain(text)):
+        fact = re.sub(r"^(https?://)?(www\.)?", "", fact)
         number = re.fullmatch(r"(\d+(?:,\d{3})*(?:[.,]\d+)?)(?:st|nd|rd|th)?", fact)
         digits = number and re.sub(r",(?=\d{3})", "", number[1]).replace(",", ".")
         found.add(
