@@ -1,4 +1,5 @@
 import base64
+import contextlib
 import email.policy
 import hashlib
 import hmac
@@ -6,12 +7,15 @@ import io
 import logging
 import re
 import socket
+import ssl
 import sys
 import time
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+import trustme
 from aiosmtpd.controller import Controller
+from aiosmtpd.smtp import AuthResult
 from loopback import Raw
 from receiver import Receiver
 
@@ -137,29 +141,85 @@ def test_an_apprise_failure_shows_no_secret(closed_port, caplog, monkeypatch):
     assert not re.search(f"{KEY}|{SECRET}", f"{caught.value} {channel!r} {logged.getvalue()}")
 
 
-def test_mail_is_plain_unless_html_is_given_and_takes_no_header_from_a_title():
-    mails = []
+@contextlib.contextmanager
+def mailbox(**options):
+    """Yields its URL and its mails. A recipient named unknown, spam, early or late is where it goes wrong."""
+    mails, listener, tls = [], socket.create_server(("127.0.0.1", 0)), options.get("ssl_context")
 
     class Box:
-        async def handle_DATA(self, server, session, envelope):
-            mails.append((envelope.rcpt_tos, email.message_from_bytes(envelope.content, policy=email.policy.default)))
+        async def handle_RCPT(self, server, session, envelope, address, _):
+            if address.startswith("early"):
+                server.transport.abort()
+            if address.startswith("unknown"):
+                return "550 No such user"
+            envelope.rcpt_tos.append(address)
             return "250 OK"
 
-    listener = socket.create_server(("127.0.0.1", 0))
+        async def handle_DATA(self, server, session, envelope):
+            if "spam@example.com" in envelope.rcpt_tos:
+                return "554 Spam"
+            mails.append(mail := email.message_from_bytes(envelope.content, policy=email.policy.default))
+            mail.recipients = envelope.rcpt_tos
+            if "late@example.com" in envelope.rcpt_tos:
+                server.transport.abort()
+            return "250 OK"
 
     class Server(Controller):
         def _create_server(self):
-            return self.loop.create_server(self._factory_invoker, sock=listener)
+            return self.loop.create_server(self._factory_invoker, sock=listener, ssl=tls)
 
-    (server := Server(Box(), "127.0.0.1", listener.getsockname()[1], server_hostname="localhost")).start()
+    (server := Server(Box(), "127.0.0.1", listener.getsockname()[1], server_hostname="localhost", **options)).start()
     try:
-        channel = Channel(f"mailto://127.0.0.1:{server.port}?from=bot@example.com&to=lead@example.com")
-        channel.send("Refund\r\nBcc: x@example.com =?utf-8?q?=0A?=", "<b>退款</b>")
-        channel.send("日报", "News", html="<h1>News</h1>")
+        yield f"mailto://127.0.0.1:{server.port}?from=bot@example.com&to=lead@example.com", mails
     finally:
         server.stop()
-    (to, plain), (_, rich) = mails
-    assert (to, plain["Bcc"], "\n" in plain["Subject"]) == (["lead@example.com"], None, False)
+
+
+@pytest.mark.parametrize(
+    ("to", "error", "why", "arrived"),
+    [
+        ("unknown", ToolError, "550", 0),
+        ("spam", ToolError, "554", 0),
+        ("early", ToolError, "Disconnected", 0),
+        ("late", ConnectionError, "Disconnected", 1),
+        ("unknown@example.com,spam@example.com,lead", ConnectionError, "550", 1),
+        ("lead@example.com&cc=unknown", ConnectionError, "550", 1),
+    ],
+)
+def test_mail_that_was_not_taken_is_told_from_mail_that_may_have_been(to, error, why, arrived):
+    with mailbox() as (url, mails), pytest.raises(error, match=why):
+        Channel(url.replace("lead", to)).send("Hi", "there")
+    assert len(mails) == arrived
+
+
+@pytest.mark.filterwarnings("ignore:Session.login_data")
+@pytest.mark.parametrize(("mode", "option"), [("starttls", "tls_context"), ("ssl", "ssl_context")])
+def test_mail_needs_a_trusted_certificate_and_the_right_password(mode, option, monkeypatch):
+    def login(server, session, envelope, mechanism, given):
+        return AuthResult(success=given.password == SECRET.encode(), handled=False)
+
+    def send(password):
+        Channel(f"{url.replace('mailto', 'mailtos')}&mode={mode}&user=bot&pass={password}").send("Hi", "there")
+
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    with mailbox(authenticator=login, auth_require_tls=False, **{option: tls}) as (url, mails):
+        with pytest.raises(ToolError, match="SSLCertVerificationError"):
+            send(SECRET)
+        authority.cert_pem.write_to_path("ca.pem")
+        monkeypatch.setenv("SSL_CERT_FILE", "ca.pem")
+        with pytest.raises(ToolError, match="535") as caught:
+            send(KEY)
+        send(SECRET)
+    assert len(mails) == 1 and KEY not in str(caught.value)
+
+
+def test_mail_is_plain_unless_html_is_given_and_takes_no_header_from_a_title():
+    with mailbox() as (url, mails):
+        Channel(url).send("Refund\r\nBcc: x@example.com =?utf-8?q?=0A?=", "<b>退款</b>")
+        Channel(url).send("日报", "News", html="<h1>News</h1>")
+    plain, rich = mails
+    assert (plain.recipients, plain["Bcc"], "\n" in plain["Subject"]) == (["lead@example.com"], None, False)
     assert (plain.get_content_type(), plain.get_content().strip()) == ("text/plain", "<b>退款</b>")
     assert (rich["Subject"], rich.get_body(["html"]).get_content().strip()) == ("日报", "<h1>News</h1>")
 
