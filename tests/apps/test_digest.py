@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-import email.policy
 import hashlib
 import json
 import re
@@ -17,12 +16,11 @@ from pathlib import Path
 
 import pytest
 import yaml
-from aiosmtpd.controller import Controller
 from loopback import Raw
 from markdown_it import MarkdownIt
 from receiver import Receiver
 from served import until
-from tools.test_channel import DINGTALK, FEISHU, KEY, SECRET, SLACK, WECOM, robot
+from tools.test_channel import DINGTALK, FEISHU, KEY, SECRET, SLACK, WECOM, mailbox, robot
 
 from tightrein import Budget, ConfigError, Register, RunFailed
 from tightrein.apps import digest
@@ -128,26 +126,6 @@ def site(pages):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
-
-
-@contextlib.contextmanager
-def mailbox():
-    mails, listener = [], socket.create_server(("127.0.0.1", 0))
-
-    class Box:
-        async def handle_DATA(self, server, session, envelope):
-            mails.append(email.message_from_bytes(envelope.content, policy=email.policy.default))
-            return "250 OK"
-
-    class Server(Controller):
-        def _create_server(self):
-            return self.loop.create_server(self._factory_invoker, sock=listener)
-
-    (server := Server(Box(), "127.0.0.1", listener.getsockname()[1], server_hostname="localhost")).start()
-    try:
-        yield f"mailto://127.0.0.1:{server.port}?from=bot@example.com&to=me@example.com", mails
-    finally:
-        server.stop()
 
 
 def command(*args):
@@ -345,13 +323,38 @@ def test_the_model_judges_a_bounded_number_in_batches(hook, serve):
     assert len("\n".join(judged(model)).splitlines()) == 9 == len(set(hook.arrived)) == len(hook.arrived)
 
 
-@pytest.mark.parametrize("reply", ['{"numbers": [7], "summary": "See https://example.com/item/bait"}', Raw(400)])
+@pytest.mark.parametrize(
+    "reply",
+    [*(json.dumps({"numbers": [7], "summary": bad}) for bad in ("https://example.com/item/bait", "\x1bc")), Raw(400)],
+)
 def test_a_bad_answer_is_reported_and_the_item_goes_out_in_its_own_words(hook, serve, reply):
     feed(item("a", text="Its own words."))
     model = named(serve(lambda _: reply))
     run = app(channels={"team": hook.url}, model=model, interests="batteries", summarise=True).run("new")
     assert "could not judge 1" in run.text and "could not sum up 1" in run.text
     assert hook.arrived == ["a"] and "Its own words." in hook.got[0].json["text"]
+
+
+@pytest.mark.parametrize(
+    ("summary", "stands"),
+    [("40000 homes, 4 hours.", True), ("供4万户用四个小时。", True), ("50,000 homes.", False), ("供电四天。", False)],
+)
+def test_a_summary_with_a_figure_that_its_item_lacks_gives_way(hook, serve, summary, stands):
+    feed(item("a", text=(own := "It supplies 40,000 homes for four hours.")))
+    model = named(serve(lambda _: json.dumps({"summary": summary})))
+    app(channels={"team": hook.url}, model=model, summarise=True).run("new")
+    assert [each in hook.got[0].json["text"] for each in (summary, own)] == [stands, not stands]
+
+
+def test_a_mail_server_that_was_down_gets_the_items_on_the_next_run():
+    feed(item("a"))
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        down = f"mailto://127.0.0.1:{held.getsockname()[1]}?from=bot@example.com&to=me@example.com"
+        assert app(channels={"mail": down}).run("new").status == "handed_off"
+    with mailbox() as (mailto, mails):
+        assert [app(channels={"mail": mailto}).run("new").status for _ in range(2)] == ["done", "done"]
+    assert [names(mail.get_body(["html"]).get_content()) for mail in mails] == [["a"]]
 
 
 def test_a_first_run_skips_the_backlog_and_a_late_one_does_not(hook, later):
@@ -409,6 +412,25 @@ def test_items_that_share_an_id_or_a_link_are_told_apart(hook):
     flow = app(channels={"team": hook.url})
     flow.run("new"), flow.run("new")
     assert sorted(hook.arrived) == ["a", "b", "home", "home"]
+
+
+@pytest.mark.parametrize("links", [("home", "home"), ("home#/notice/1", "home#/notice/2")])
+def test_a_new_notice_with_an_earlier_ones_title_is_not_taken_for_it(hook, links):
+    first, second = (item(n, title="停电通知", link=f"https://example.com/item/{to}") for n, to in enumerate(links))
+    flow = app(channels={"team": hook.url})
+    for items in ([first], [second, first], [second]):
+        feed(*items)
+        flow.run("new")
+    assert hook.arrived == ["home", "home"] == [*names(hook.got[0].json["text"]), *names(hook.got[1].json["text"])]
+
+
+def test_two_config_files_keep_their_items_apart(hook):
+    feed(item("a"), item("private", age=1))
+    feed(item("b", age=2), name="b.xml")
+    app(folder="out", max_items=1).run("new")
+    Path("客户.yaml").write_text(f"{{feeds: [b.xml], summarise: false, channels: {{team: '{hook.url}'}}}}")
+    digest.make(digest.Config.read("客户.yaml")).run("new")
+    assert hook.arrived == ["b"]
 
 
 def test_keywords_are_whole_words_in_either_language_and_may_be_changed(hook):

@@ -98,3 +98,20 @@ def test_opml_gives_the_feeds_of_every_folder(encoding):
     assert feeds.opml(text.encode(encoding)) == [("https://example.com/?a=1&b=2", "储能")]
     with pytest.raises(feeds.FeedError, match="line 2"):
         feeds.opml(text.replace("&amp;", "&").encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("written", "date"),
+    [
+        *(
+            (each, datetime(2026, 6, 4, tzinfo=UTC))
+            for each in ("2026年6月4日", "2026/06/04 10:00", "2026.6.4", "20260604")
+        ),
+        *(
+            (each, None)
+            for each in ("1780531200", "2026年", "2026/13/40", "Mon, 01 Jan 0001 00:00:00 +0000", "1970-01-01")
+        ),
+    ],
+)
+def test_a_date_is_read_right_or_not_at_all(written, date):
+    assert feeds.parse(rss(f"<title>A</title><pubDate>{written}</pubDate>").encode()).items[0].date == date

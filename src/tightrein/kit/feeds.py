@@ -81,7 +81,7 @@ def parse(data: bytes, base_url: str = "", *, charset: str | None = None) -> Fee
             problems.append(f"Item {number} has no title, text or link.")
             continue
         id = _line(id, _LONGEST_LINK) or address or hashlib.sha256(f"{name}\n{summary}".encode()).hexdigest()
-        items.append(Item(id, name, address, summary, date))
+        items.append(Item(id, name, address, summary, date if date and date.year > 1970 else None))  # or a placeholder
     return Feed(_line(title, _LONGEST_TITLE), items, problems)
 
 
@@ -120,10 +120,7 @@ def _xml(data: bytes, charset: str | None) -> tuple[str, list[tuple[Any, ...]], 
         raise FeedError(f"It is {kind} an RSS, Atom or JSON feed.")
     entries, problems = list[tuple[Any, ...]](), []
     for entry in found.entries:
-        when: Any = entry.get("published_parsed") or dict.get(entry, "updated_parsed")
-        date = None
-        with contextlib.suppress(TypeError, ValueError):
-            date = datetime(*when[:6]).replace(tzinfo=UTC)
+        date = _date(entry, "published") or _date(entry, "updated")
         links = [each.get("href") for each in entry.get("links", []) if each.get("rel") == "alternate"]
         # feedparser takes any id for a link, though only an absolute one can be.
         links += [each for each in [entry.get("link")] if _link(each, "")]
@@ -134,6 +131,16 @@ def _xml(data: bytes, charset: str | None) -> tuple[str, list[tuple[Any, ...]], 
     if isinstance(found.get("bozo_exception"), SAXException) and not re.search(rb"</(\w+:)?(rss|feed|RDF)\s*>", data):
         entries, problems = entries[:-1], ["It is cut short, so its last item is left out."]
     return _text(found.feed.get("title_detail")), entries, problems
+
+
+def _date(entry: dict[str, Any], key: str) -> datetime | None:
+    written, parts = dict.get(entry, key, ""), dict.get(entry, f"{key}_parsed")
+    if re.match(r"(?!\d{4}-\d\d?-\d|\d{8}(?!\d))\d{4}", written):  # feedparser would take 2026/6/14 for 1 January
+        day = re.match(r"(\d{4}) ?[年/.] ?(\d\d?) ?[月/.] ?(\d\d?)", written)
+        parts = day and [*map(int, day.groups())]
+    with contextlib.suppress(TypeError, ValueError):
+        return datetime(*(parts or ())[:6]).replace(tzinfo=UTC)
+    return None
 
 
 def _json(data: bytes) -> tuple[str, list[tuple[Any, ...]], list[str]]:

@@ -1,5 +1,6 @@
 """The keys of digest.yaml."""
 
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -45,6 +46,12 @@ class Config(AppConfig):
     batch: int = Field(10, ge=1, le=50)
     days: int = Field(3, ge=1, le=36_500)
     wait_days: int = Field(14, ge=1, le=365)
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Its name defaults to the file's, since two digests with one name would send each other's items."""
+        config = super().read(path)
+        return config if "name" in config.model_fields_set else config.model_copy(update={"name": Path(path).stem})
 
     @pydantic.model_validator(mode="after")
     def _whole(self) -> Self:

@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, replace
 
-from tightrein import Agent, NoOutput, each
+from tightrein import Agent, NoOutput, each, figures
 from tightrein.kit import Language
 
 from .config import Config
@@ -65,8 +65,14 @@ async def sum_up(config: Config, stories: list[Story], language: Language, probl
         def fit(answer: Summary) -> None:
             if not 0 < len(answer.summary.strip()) <= _LONGEST:
                 raise ValueError(f"Write 1 to {_LONGEST} characters.")
+            if not "".join(answer.summary.split()).isprintable():
+                raise ValueError("Leave out control characters.")
             if _LINK.search(answer.summary):
                 raise ValueError("Leave out the link.")
+            given = figures(story.title) + figures(story.text)
+            for figure in figures(answer.summary):
+                if not any(map(figure.agrees, given)):
+                    raise ValueError(f"The item does not say {figure.written!r}. Copy its figures as they are.")
 
         agent = Agent(config.model_at(0.3), name="sum_up", instructions=told, output=Summary, validate=fit)
         run = await agent.arun(json.dumps({"title": story.title, "text": story.text}, ensure_ascii=False))

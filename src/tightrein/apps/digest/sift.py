@@ -16,7 +16,7 @@ from .sources import Source
 _REMEMBER = "90d"  # after an item has left its feed
 _UNDATED = 5  # taken from a feed that is read for the first time
 _LONGEST_TEXT, _COMPARED = 600, 200  # characters
-_TRACKING = re.compile(r"^https?://(www\.)?|[?&](utm_\w+|fbclid|gclid|spm)=[^&#]*|#.*")
+_TRACKING = re.compile(r"^https?://(www\.)?|[?&#](utm_\w+|fbclid|gclid|spm)=[^&#]*")
 _HAN = "\u3040-\u30ff\u4e00-\u9fff"
 
 
@@ -35,11 +35,13 @@ def sift(config: Config, ledger: Ledger, sources: list[Source], problems: list[s
         name, items = _hash(source.address), source.feed.items if source.feed else []
         last = ledger.feeds.get([name]).get(name)
         counts.update(feeds=bool(source.feed), items=len(items))
-        repeats, keys = Counter(item.id for item in items), []
+        repeats, twins, keys = Counter(item.id for item in items), Counter((i.link, i.title) for i in items), []
         for item in items:
-            # Two keys, since some feeds change an item's id and others its title. Some give every item one id.
+            # Two keys, since some feeds change an item's id and others its title. Some give many items one id,
+            # or one title and link, as notices have.
             by_id = _hash(name, item.id, (item.title, item.link, item.summary) if repeats[item.id] > 1 else "")
-            keys.append((by_id, _hash(_TRACKING.sub("", item.link).rstrip("/") or item.summary, _fold(item.title))))
+            text = item.summary if twins[item.link, item.title] > 1 or not item.link else ""
+            keys.append((by_id, _hash(_TRACKING.sub("", item.link).rstrip("/") + text, _fold(item.title))))
         # A feed that is down still has the items that it had.
         present = [key for pair in keys for key in pair] or (last["keys"] if last else [])
         marks |= (seen := ledger.seen.get(present))
