@@ -2,7 +2,8 @@ import asyncio
 from pathlib import Path
 
 import pytest
-from served import serving, until
+from served import Process, serving, until
+from terminal import cli
 
 from tightrein import Agent, Budget, Register, RunFailed, ask, start, step, tool, workflow
 from tightrein.testing import ScriptedModel, check, replay
@@ -85,6 +86,34 @@ def test_what_halts_the_starter_interrupts_the_started_run_and_it_is_taken_up_la
     assert slow.get("slow").reason == "interrupted"
     again = starter.run("go") if halt == "cancel" else starter.resume("s", budget=Budget(seconds=60))
     assert (again.output, slow.get("slow").status) == (halt != "cancel", "done")
+
+
+KILLED = """
+import os, pathlib
+from tightrein import ask, start, step, tool, workflow
+
+@tool(effect="read")
+def die() -> None:
+    if not (mark := pathlib.Path("died")).exists():
+        mark.touch()
+        os.kill(os.getpid(), 9)
+
+@workflow
+async def confirm(order: str) -> str:
+    await step(die)
+    return await ask("Ship it?")
+
+@workflow
+async def app(order: str) -> bool:
+    return await start(confirm, order, id=order)
+"""
+
+
+def test_killed_inside_the_started_run_a_resume_takes_it_up_as_its_own():
+    Path("shop.py").write_text(KILLED)
+    assert Process("run", "shop.py", "A1", "--id", "s", log=Path("log")).wait() == -9
+    done = cli("resume", "s")
+    assert done.stdout.strip() == "true" and "answer A1 VALUE" in done.stderr
 
 
 def test_a_key_is_held_only_while_its_holder_is_at_work_and_it_has_no_value():

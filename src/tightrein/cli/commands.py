@@ -326,8 +326,6 @@ def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = Fa
         render.say(result.text, "red")
     if json:
         print(to_text(render.as_json(result)), flush=True)
-    elif aside and result.status == "done":
-        render.say(result.text)
     elif result.status != "failed" and not (aside or screen.answered):
         render.answer(result.text)
     _see_to_started(store, result)

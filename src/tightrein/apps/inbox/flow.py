@@ -165,9 +165,10 @@ def make(config: Config) -> list[Workflow[Any, Any]]:
         more = counts["drafted"] + counts["person"] - len(lines)
         lines += [label("more", language).format(more)] * bool(more)
         lines.append(label("summary", language).format(**totals))
+        fault = next((error for error in errors if not isinstance(error, NoOutput)), None)
         if errors:
-            lines[-1] += f" {label('left', language)} {errors[0]}"
-        if any(not isinstance(error, NoOutput) for error in errors):
+            lines[-1] += f" {label('left', language)} {fault or label('spent', language)}"
+        if fault:
             raise RunFailed("\n\n".join(lines))
         return Report(**totals, text="\n\n".join(lines))
 

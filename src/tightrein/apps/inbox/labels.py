@@ -9,6 +9,7 @@ _LABELS = {
     ),
     "more": ("{} more wait.", "另有 {} 封在等待。"),
     "left": ("The next run takes up what is left.", "未处理的邮件留待下次运行。"),
+    "spent": ("A budget or a cap ran out.", "预算或额度已用完。"),
     "person": ("For a person", "转人工"),
     "close": (
         "Answer it from your mail program, then close this with any note.",
