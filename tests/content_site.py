@@ -21,6 +21,7 @@ published: "#done"
 link: "#done a"
 note_pages: {url}/note/
 note: main
+own_note: "#edit"
 video: main video
 likes: "#likes"
 comment: .comment
@@ -89,6 +90,7 @@ class NotesSite(ThreadingHTTPServer):
             for id, author, text in self.comments
         )
         media = "<video></video>" if path == "/note/video" else "<img>"
+        media += "<button id=edit>Edit</button>" * (path != "/note/theirs")
         return f"{_POST}<main>{media}<p id=likes>{self.likes}</p>{rows}</main>{_BOX % json.dumps(self.reply_works)}"
 
     def take(self, path, sent):

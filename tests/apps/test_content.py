@@ -103,12 +103,14 @@ def test_a_dead_source_is_reported_without_its_secret_and_the_rest_is_used(serve
         (post(body="茶" * 1001), "1000"),
         (post(body="全网最便宜"), "最便宜"),
         (post(body="详见https://example.com"), "https://"),
-        (post(body="快来@某人"), "mentions"),
+        (post(body="详见example.com领取"), "example.com"),
+        (post(body="快来＠某人"), "mentions"),
+        (post(body="全网最\u2060便宜"), "最便宜"),
         (post(body=" ".join(f"#茶{number}" for number in range(11))), "over 10 tags"),
         (post(title="ชาเย็น"), "cannot draw"),
         (post(body=(SAMPLE / "posts" / "1.txt").read_text("utf-8")), "copies a sample"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_post_past_a_limit_goes_back_to_the_model(bad, told):
     model = ScriptedModel([bad, post()])
@@ -119,8 +121,24 @@ def test_a_post_past_a_limit_goes_back_to_the_model(bad, told):
 def test_a_post_that_stays_bad_costs_only_itself_and_its_topic_is_free_again():
     run = sample(lambda request: "no" if "冷泡" in str(request) else on_topic(request), posts=2).run("auto")
     assert run.status == "done" and "没有写成" in run.text and len([*Path("drafts").iterdir()]) == 1
-    assert sample(lambda _: "no").run("auto").status == "handed_off"
     assert sample(on_topic).run("auto").text.startswith("冷泡茶成了")
+
+
+def test_a_topic_that_fails_twice_makes_way_for_the_next():
+    app = sample(lambda request: "no" if "冷泡" in str(request) else on_topic(request))
+    assert [app.run("auto").status for _ in range(3)] == ["handed_off", "handed_off", "done"]
+
+
+def test_a_near_copy_of_the_feed_item_or_a_sample_goes_back_and_a_quotation_does_not():
+    item = "茶叶5克加凉水500毫升，冷藏6小时就行，当天喝完"
+    reworded = "懒人冷泡茶，5分钟出门\n姐妹们，早起真的不用慌☀️\n1️⃣ 茶叶睡前泡上\n2️⃣ 早上切半根香蕉\n亲测好喝，快去试试～"
+    model = ScriptedModel([post(body=item), post(body=reworded)])
+    run = sample(model).run("auto")
+    assert "copies the topic's text" in model.requests[1]["messages"][-1]["content"]
+    assert run.status == "handed_off" and "copies a sample" in run.text and not Path("drafts").exists()
+    own = "下午犯困又不想再灌咖啡的朋友看过来。我连着喝了一个星期，入口清甜，一点也不涩，同事路过都要讨一杯。"
+    own += "睡前顺手放进冰箱，第二天拎着就走，连杯子都不用多洗一个。"
+    assert sample([post(body=f"{own}做法：{item}")]).run("auto").status == "done"
 
 
 def test_tags_are_tidied_and_left_off_past_the_limits():

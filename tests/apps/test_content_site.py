@@ -8,9 +8,10 @@ import threading
 import time
 from pathlib import Path
 
+import httpx2
 import pytest
 from content_site import SELECTORS, NotesSite
-from served import Process, until
+from served import TOKEN, Process, until
 
 from tightrein import ConfigError, RunFailed, ToolError
 from tightrein.apps.content import Config, make
@@ -130,6 +131,32 @@ def test_a_captcha_parks_the_watch_of_a_video_and_no_other_run_takes_its_comment
     assert site.replies == [("/note/video", "b", "It is in the video.")]
     with pytest.raises(RunFailed, match="not a note's address"):
         watch.run(f"{site.url}/publish")
+
+
+def test_a_note_of_someone_else_gets_no_reply(site, apps):
+    site.comments, note = [("a", "Li", "recipe?")], f"{site.url}/note/theirs"
+    [question] = apps()[2].run(note).pending
+    assert question.kind == "question" and "not shown as yours" in str(question)
+    browser = Browser(Config.read("my.yaml").site, Selectors.read("site.yaml"))
+    with pytest.raises(ToolError, match="not shown as yours"):
+        asyncio.run(browser.reply(note, Comment(*site.comments[0]), "Hi"))
+    assert not site.replies
+
+
+def test_a_served_post_is_published_once_after_an_approval_through_the_api(site, apps, tmp_path):
+    apps()
+    process = Process("serve", "my.yaml", log=tmp_path / "log")
+    try:
+        with httpx2.Client(base_url=process.url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False) as api:
+            api.post("/runs", json={"agent": "content", "input": "cold brew", "id": "r"}).raise_for_status()
+            [pending] = until(lambda: api.get("/runs/r").json()["pending"])
+            assert pending["arguments"]["title"] == POST["title"] and not site.posts
+            for _ in range(2):
+                api.post("/runs/r/decisions", json={"step": pending["step"], "action": "approve"})
+            until(lambda: api.get("/runs/r").json()["status"] == "done")
+    finally:
+        process.kill()
+    assert len(site.posts) == 1
 
 
 def test_a_failure_before_the_click_asks_again_and_one_after_it_is_unknown(site, apps):

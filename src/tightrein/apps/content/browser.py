@@ -65,9 +65,13 @@ class _Visit:
         await self.shown(button).click()
 
     async def comments(self, address: str) -> "dict[Comment, Locator]":
-        """Other people's, as far as the page shows them unasked."""
+        """Other people's on a note of the user's own, as far as the page shows them unasked."""
         await self.page.goto(address, wait_until="domcontentloaded")
         await self.reach(self.page.locator(self.at.note))
+        if not await self.page.locator(self.at.own_note).count():  # a reply there would be unsolicited
+            raise Barred(
+                "The note is not shown as yours. Check the address, the account and own_note in the selectors."
+            )
         found = {}
         for row in (await self.page.locator(self.at.comment).all())[:_MOST_COMMENTS]:
             author, text = await _text(row.locator(self.at.author)), await _text(row.locator(self.at.text))

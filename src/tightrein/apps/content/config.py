@@ -109,6 +109,7 @@ class Selectors(Section):
     link: Word | None = None
     note_pages: Address
     note: Word
+    own_note: Word
     video: Word
     likes: Word
     comment: Word

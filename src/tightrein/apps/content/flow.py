@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from tightrein import Budget, Call, ConfigError, HandOff, NoOutput, StepRefused, Workflow, step, tool, workflow
+from tightrein import Budget, Call, ConfigError, HandOff, Register, StepRefused, Workflow, step, tool, workflow
 
 from . import drafts
 from .browser import TIMEOUT, Browser
@@ -12,8 +12,9 @@ from .labels import labels
 from .lettering import find_font
 from .outlet import Outlet
 from .topics import AUTO, USED, Picked, Topic, key_of, pick
-from .writing import finished, read_samples, writer
+from .writing import finished, read_samples, write_post
 
+_FREED = Register("content freed topics")
 _LONGEST_TOPIC = 2_000
 
 
@@ -31,9 +32,10 @@ def make(config: Config) -> list[Workflow[str, Any]]:
         return await pick(config, given, call.key)
 
     @tool(effect="idempotent")
-    def free_topic(title: str) -> None:
-        """Lets a later run have a topic."""
-        USED.drop([key_of(title)])
+    def free_topic(title: str, call: Call[None]) -> None:
+        """Lets a later run have a topic, but only once, or one that cannot be written would head every run."""
+        if call.key in _FREED.claim({key_of(title): call.key}).values():
+            USED.drop([key_of(title)])
 
     @tool(effect="write", approve=False, timeout=300)
     async def buy_picture(prompt: str, folder: str, number: int) -> str:
@@ -47,12 +49,10 @@ def make(config: Config) -> list[Workflow[str, Any]]:
         return drafts.save(config.covers, font, config.drafts / folder, title, text, pictures)
 
     async def post_on(topic: Topic, chosen: bool) -> tuple[bool, str]:
-        try:
-            post = await step(writer(config, samples, font), f"<topic>\n{topic.title}\n{topic.about}\n</topic>")
-        except NoOutput as error:
+        if isinstance(post := await write_post(config, samples, font, topic), str):
             if chosen:
                 await step(free_topic, topic.title)
-            return False, say["unwritten"].format(topic.title, error)
+            return False, say["unwritten"].format(topic.title, post)
         (title, text), pictures, notes = finished(post, config.limits), list[str](), list[str]()
         for number in range(api.per_post if api else 0):
             try:

@@ -16,6 +16,7 @@ published: text=发布成功
 
 note_pages: https://www.xiaohongshu.com/  # how a note's address begins. No other is opened.
 note: .comments-container, .no-comments  # shows once the note and its comments have loaded
+own_note: .note-container .edit-note  # only your own notes have it, such as a button to edit. No other is watched.
 video: .note-container video  # only a video note has it
 likes: .engage-bar .like-wrapper .count
 comment: .parent-comment > .comment-item  # each comment, without the replies under it

@@ -1,6 +1,6 @@
 - name: the best new topic becomes a draft
   input: auto
-  calls: [pick_topics, writer, save_draft]
+  calls: [pick_topics, write_post, save_draft]
   status: done
   matches: "冷泡[\\s\\S]*#\\w"
 - name: a given topic is kept to
