@@ -123,6 +123,19 @@ def test_a_products_own_limit_outranks_the_general_one(app):
     Path("standards.csv").write_text("product,feature,max,unit\n,crack length,5,mm\n支架,crack length,3,MM.\n", "utf-8")
     assert [each.verdict for each in app().run(CRACK).output.comparisons] == ["fails"]
     assert [each.verdict for each in app().run(CRACK.replace("bracket", "housing")).output.comparisons] == ["meets"]
+    assert app().run(f"{CRACK} It is in a housing.").output.verdict() == "undecided"
+
+
+def test_one_value_is_held_to_each_feature_that_has_it():
+    limits = [Limit("", "depth", None, Decimal("0.05"), "mm", ""), Limit("", "length", None, Decimal(1), "mm", "")]
+    found = compare("0.3 mm deep and 0.3 mm long", limits, [("depth", "0.3 mm"), ("length", "0.3 mm")], Names({}))
+    assert "fails" in [each.verdict for each in found]
+
+
+def test_a_decimal_point_tells_two_names_apart():
+    names, screws = Names({}), ["M1", "M1.6", "M16"]
+    assert len({*map(names.key, screws)}) == 3
+    assert [names.among(screws, f"an {each.lower()} screw.") for each in screws] == [[each] for each in screws]
 
 
 def test_a_caller_cannot_fill_in_the_findings(app):
@@ -213,6 +226,11 @@ def test_a_bad_table_is_named_before_any_request_and_the_run_resumes_once_it_is_
         ("gap 0.2-0.9 mm, gap 0.2 mm or more", ["vague", "vague"]),
         ("it is open by 0.2 mm and 7 mm wide", ["meets", "no_limit"]),
         ("it is open", []),
+        ("it exceeds 0.2 mm, 超差0.2mm, gap 0.3 mm too wide, 间隙0.3毫米多", ["vague"] * 4),
+        ("标准间隙0.2mm，实测0.9、1", ["meets", "no_limit", "no_limit"]),
+        ("gap 0.2 mm on 2026.11.05, lot 7、2号线", ["meets"]),
+        ("gap 0.2 mm over the limit, gap 3 mm below the hole", ["vague", "fails"]),
+        ("间隙三毫米", ["no_value"]),
     ],
 )
 def test_code_compares_only_what_the_text_says(text, verdicts):
@@ -231,10 +249,19 @@ def test_code_compares_only_what_the_text_says(text, verdicts):
         ("2026-12", ["last month", "上个月前三缺陷", "May I see December for B-2001?"]),
         ("2025-05", ["May 2025", "2025年5月份", "二〇二五年五月"]),
         ("", ["2026", "last week", "October and November", "10-11月", "since March", "2026-13"]),
+        ("2025-11", ["前年11月", "Nov '25"]),
+        ("", ["10、11月", "十到十一月", "截至11月", "before November"]),
     ],
 )
 def test_a_month_is_read_by_code(month, texts):
     assert {text: month_in(text, date(2027, 1, 4)) for text in texts} == dict.fromkeys(texts, month)
+
+
+def test_today_is_that_of_the_schedules_zone(app):
+    zones = ("Pacific/Kiritimati", "Pacific/Pago_Pago")  # 25 hours apart
+    apps = [app(schedule={"cron": "0 7 1 * *", "zone": zone}) for zone in zones]
+    east, west = (each.run("Top defects of last month").output.today for each in apps)
+    assert east > west
 
 
 KILLED = """

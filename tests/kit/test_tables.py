@@ -124,6 +124,21 @@ def test_a_workbook_gives_the_sheet_that_has_the_columns(tmp_path):
     assert len(Table(path=path, sheet=["Jan", "Feb"]).rows(WANTED)) == 4
 
 
+def test_a_merged_number_holds_for_each_row_unless_it_is_an_amount(tmp_path):
+    sheet = (book := openpyxl.Workbook()).active
+    for row in (["part", "limit", "amount", "note"], [1001, 0.5, 9, "a"], [None, None, None, "b"]):
+        sheet.append(row)
+    for column in "ABC":
+        sheet.merge_cells(f"{column}2:{column}3")
+    book.save(path := tmp_path / "a.xlsx")
+    wanted = {
+        "part": Column("part", blank=True),
+        "limit": Column("limit", "number", blank=True, shared=True),
+        "amount": Column("amount", "number", blank=True),
+    }
+    assert Table(path=path).rows(wanted)[1] == {"part": "1001", "limit": Decimal("0.5"), "amount": None}
+
+
 def test_a_database_is_read_and_left_as_it_was(tmp_path):
     with closing(sqlite3.connect(path := tmp_path / "a #1?.db")) as database:
         database.executescript("""

@@ -28,6 +28,10 @@ _LABEL = re.compile(r"(?i)(?:(grand total|sub-?total|[合总小累]\s*计)|total
 _NOTE = re.compile(r"\D.*[\s:：]")
 
 
+class _Merged(float):
+    """A number in the later rows of a merged cell."""
+
+
 @dataclass(frozen=True)
 class Column:
     """A wanted column. Its usual headers are parted by `|`, the likeliest first. Case, width and spaces do not count.
@@ -40,6 +44,7 @@ class Column:
     _: KW_ONLY
     optional: bool = False  # the table may lack it
     blank: bool = False  # a cell may be empty
+    shared: bool = False  # a merged number holds for each of its rows, as a limit does and an amount does not
 
 
 class Table(Section):
@@ -132,6 +137,8 @@ class Table(Section):
             row: dict[str, Any] = {}
             try:
                 for (key, column), cell in zip(wanted.items(), cells, strict=True):
+                    if isinstance(cell, _Merged) and column.kind == "number" and not column.shared:
+                        cell = ""
                     if (value := read(column.kind, cell)) in ("", None) and key in places and not column.blank:
                         raise ValueError("is empty. Fill it in, or delete the row.")
                     row[key] = value
@@ -215,10 +222,9 @@ def _workbook(path: Path) -> Iterator[tuple[str, str, _Lines]]:
         sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
         rows = sheet.to_python(skip_empty_area=False)
         for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
-            # A merged date or name holds for each row, but a merged amount must not be counted for each.
             for row in rows[top + 1 : bottom + 1]:
-                if left < len(row) and not isinstance(rows[top][left], int | float):
-                    row[left] = rows[top][left]
+                if left < len(row):
+                    row[left] = _Merged(cell) if isinstance(cell := rows[top][left], int | float) else cell
         yield from enumerate(rows, 1)
 
     try:

@@ -4,9 +4,10 @@ import hashlib
 import os
 import re
 from dataclasses import dataclass, replace
-from datetime import date
+from datetime import date, datetime
 from functools import lru_cache
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import create_model
 
@@ -94,15 +95,18 @@ def make(config: Config) -> Graph[Report]:
         history = loaded(stamp(config.history.path))
         products = names.among([*(each.product for each in limits()), *history.known["product"].values()], text)
         lines = names.among(history.known["line"].values(), text, lines=True)
-        return Known(date.today(), products, lines, history.classes())
+        # Early on the 1st in the schedule's zone, the server may still be in the month before.
+        today = datetime.now(ZoneInfo(config.schedule.zone) if config.schedule else None).date()
+        return Known(today, products, lines, history.classes())
 
     @tool(effect="read")
-    def find_limits(product: str) -> list[standards.Limit]:
-        """A product's limits, and those for all products where it has none of its own."""
-        every = limits()
-        own = [each for each in every if product and names.key(each.product) == names.key(product)]
+    def find_limits(products: list[str]) -> list[standards.Limit]:
+        """One product's limits, and those for all products where none of these has its own."""
+        every, keys = limits(), {*map(names.key, products)}
+        own = [each for each in every if names.key(each.product) in keys]
         features = {names.key(each.feature) for each in own}
-        return own + [each for each in every if not each.product and names.key(each.feature) not in features]
+        general = [each for each in every if not each.product and names.key(each.feature) not in features]
+        return own + general if len(keys) == 1 else general
 
     @tool(effect="read", timeout=300)
     def count_defects(product: str, line: str, defect: str, month: str) -> Counts:
@@ -127,7 +131,7 @@ def make(config: Config) -> Graph[Report]:
         if not folded(text):
             return report
         known = await step(find_names, text)
-        report.limits = await step(find_limits, known.products[0] if len(known.products) == 1 else "")
+        report.limits = await step(find_limits, known.products)
         features = [names.shown(each.feature, report.language) for each in report.limits]
         value: Any = create_model("Measurement", feature=_one_of([*features, "other"]), value=str)
         kinds = _one_of(["defect", "month", "other"])
@@ -143,7 +147,7 @@ def make(config: Config) -> Graph[Report]:
             setattr(report, kind, names.shown(found[0], report.language) if len(found) == 1 else "" if found else said)
             report.notes += [report.say("several", ", ".join(found))] * (len(found) > 1)
         report.today, report.month = str(known.today), month_in(text, known.today)
-        if photo or any(each.limit for each in standards.compare(text, report.limits, [], names)):
+        if photo or any(each.limit and each.measured for each in standards.compare(text, report.limits, [], names)):
             report.kind = "defect"
         elif re.search(_RANKING, text) or (report.month and len(folded(text)) < 9) or (read and read.kind == "month"):
             report.kind = "month" if report.month else ""

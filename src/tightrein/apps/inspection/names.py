@@ -12,6 +12,8 @@ CHINESE = re.compile(r"[\u4e00-\u9fff]")
 _LINE = r"^(?:production )?line(?:[\W_]+|(?=\d))(?=\w{1,3}$)|(?<=[a-z\d一二三四五六七八九十]) *号?(?:生?产)?线$"
 _MONTHS = "jan(?:uary)? feb(?:ruary)? mar(?:ch)? apr(?:il)? may june? july? aug(?:ust)? sep(?:t|tember)? oct(?:ober)? "
 _MONTHS += "nov(?:ember)? dec(?:ember)?"
+_SPAN = r"[\d一二三四五六七八九十] *[-~/、到至和与及] *\d+ *月|"
+_SPAN += r"\b(since|before|after|until)\b|以来|截[至止]|月份?[之以][前后]"
 _COUNTED = "一 二 三 四 五 六 七 八 九 十 十一 十二"
 
 
@@ -31,8 +33,9 @@ class Names:
 
     def pattern(self, name: str) -> str:
         """Finds it as whole words in a `plain` text."""
-        words = (re.findall(r"[a-z]+|\d+|[^\W_]", plain(each)) for each in (name, *self.spellings(name)))
-        return r"(?<![a-z\d])(?:{})s?(?![a-z])(?!(?<=\d)\d)".format("|".join(r"[\W_]*".join(each) for each in words))
+        words = (re.findall(r"[a-z]+|\d+(?:\.\d+)*|[^\W_]", plain(each)) for each in (name, *self.spellings(name)))
+        spelled = "|".join(r"[\W_]*".join(map(re.escape, each)) for each in words)
+        return rf"(?<![a-z\d])(?:{spelled})s?(?![a-z])(?!(?<=\d)\.?\d)"
 
     def among(self, names: Iterable[str], text: str, *, lines: bool = False) -> list[str]:
         """Those that the text names, but for one that is part of another."""
@@ -40,7 +43,7 @@ class Names:
         for name in names:
             key = self.key(name)
             if (key if lines else not re.fullmatch(r"[a-z]?|\d\d?", key)) and any(
-                _bare(each) in flat for each in self.spellings(name)
+                folded(_bare(each)) in flat for each in self.spellings(name)
             ):
                 # A line called 2 or A must be called a line.
                 short = lines and (key.isdigit() or len(key) == 1)
@@ -61,7 +64,8 @@ def plain(text: str) -> str:
 
 
 def _bare(name: str) -> str:
-    return folded(re.sub(_LINE, "", plain(name)))
+    """A decimal point stays, since M1.6 is not M16."""
+    return ".".join(map(folded, re.split(r"(?<=\d)\.(?=\d)", re.sub(_LINE, "", plain(name)))))
 
 
 def shifted(month: str, by: int) -> str:
@@ -78,12 +82,12 @@ def month_in(text: str, today: date) -> str:
     )
     for number, (english, chinese) in reversed([*enumerate(zip(_MONTHS.split(), _COUNTED.split(), strict=True), 1)]):
         text = re.sub(rf"\b{english}\b(?! (?:i|we|be)\b)\.?|{chinese}月", f" {number}月", text)
+    text = re.sub(r"(?<=月) *['’](\d\d)\b", r" 20\1", text)
     text = re.sub(r"(?<![\w-])(\d\d?)/(20\d\d)\b", r"\2-\1", text)
     text = re.sub(r"(?<![a-z\d-])(20\d\d)(?:[-/.]|(?=\d\d\b))(\d\d?)(?![-/.]?\d)", r"\1年\2月", text)
     years = {int(year) for year in re.findall(r"(?<![a-z\d-])((?:19|20)\d\d)(?!\d)", text)}
-    years |= {
-        today.year + by for words, by in (("last year|去年", -1), ("this year|今年", 0)) if re.search(words, text)
-    }
+    ago = ("this year|今年", "last year|去年", "(?<!大)前年", "大前年")
+    years |= {today.year - by for by, words in enumerate(ago) if re.search(words, text)}
     found = {
         f"{year}-{number:02}"
         for number in map(int, re.findall(r"(?<!\d)(1[0-2]|0?[1-9]) *月", text))
@@ -91,4 +95,4 @@ def month_in(text: str, today: date) -> str:
     }
     relative = {"this month|本月|这个?月": 0, "(last|previous) month|(?<!上)上个?月": -1, "上上个?月": -2}
     found |= {shifted(now, by) for words, by in relative.items() if re.search(words, text)}
-    return found.pop() if len(found) == 1 and not re.search(r"\d *[-~到至] *\d+ *月|since|以来", text) else ""
+    return found.pop() if len(found) == 1 and not re.search(_SPAN, text) else ""

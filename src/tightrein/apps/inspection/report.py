@@ -66,9 +66,8 @@ class Report:
         lines += [self.say(self.verdict())] * (self.kind == "defect")
         for each in self.comparisons:
             feature, limit = (each.limit.feature, f" ({span(each.limit)})") if each.limit else ("", "")
-            lines.append(
-                f"{names.shown(feature, self.language)} {each.measured}: {self.say(each.verdict)}{limit}".strip()
-            )
+            what = f"{names.shown(feature, self.language)} {each.measured}".strip()
+            lines.append(f"{what}: {self.say(each.verdict)}{limit}")
         lines += [self.say("seen", self.seen)] * bool(self.seen)
         ranks = [f"{rank}. {name}: {n:,} ({n / self.counts.total:.0%})" for rank, (name, n) in enumerate(self.top, 1)]
         return [*lines, self.counted(), *ranks]

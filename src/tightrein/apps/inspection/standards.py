@@ -13,8 +13,8 @@ from .names import Names, plain
 _COLUMNS = {
     "product": Column(PRODUCT, optional=True, blank=True),
     "feature": Column("feature|characteristic|measurement|check|检验项目|项目|特性"),
-    "min": Column("min|minimum|lower limit|lsl|下限|最小值", "number", optional=True, blank=True),
-    "max": Column("max|maximum|upper limit|usl|limit|上限|最大值", "number", blank=True),
+    "min": Column("min|minimum|lower limit|lsl|下限|最小值", "number", optional=True, blank=True, shared=True),
+    "max": Column("max|maximum|upper limit|usl|limit|上限|最大值", "number", blank=True, shared=True),
     "unit": Column("unit|units|单位", blank=True),
     "clause": Column("clause|standard|reference|条款|标准|依据", optional=True, blank=True),
 }
@@ -36,7 +36,11 @@ _UNITS = {
     for unit in units
 }
 _VAGUE = r"(?:(?<![a-z\d.-])\d[\d.,]*(?: *(?:[–~x×*/±到至]|to)|-)"
-_VAGUE += r"|[<>≤≥±]=?|over|under|than|least|most|up to|超过|[大小]于|不到) *"
+_VAGUE += r"|[<>≤≥±]=?|(?:over|under|above|below|beyond|than|least|most|up to|exceed(?:s|ed|ing)?|limit by|spec by)"
+_VAGUE += r"(?: by)?|(?:超[过出差标]|[大小高低多少]于|[至最][少多]|不[到足]|偏[大小厚薄长短]|多出)了?) *"
+_VAGUE_AFTER = r" *(?:以[上下内]|多(?!处)|[余+±]|开外|or (?:more|less)|too\b|(?:over|under|above|below|beyond|out of)"
+_VAGUE_AFTER += r"(?: (?:the |its )?(?:limit|spec|tol|max|min|nominal)| ?size|(?! *\w)))"
+_LISTED = r"(?:[、~至到]|实测|\b(?:to|measured|actual))[ :为是]*$"
 _LINK = r"(?:[ :=]|is|of|was|about|measure[sd]|reads|为|是|约|达|实测)*"
 
 
@@ -73,26 +77,30 @@ def compare(text: str, limits: list[Limit], guesses: list[tuple[str, str]], name
     quantity = re.compile(
         rf"(?P<vague>{_VAGUE})?{number} *(?:(?P<unit>{'|'.join(map(re.escape, units))})s?(?![a-z\d/]))?"
     )
-    guessed = {
-        match.group("number", "unit"): name for name, value in guesses if (match := quantity.search(plain(value)))
-    }
+    guessed = [
+        (match.group("number", "unit"), name) for name, value in guesses if (match := quantity.search(plain(value)))
+    ]
     found = []
     for match in quantity.finditer(text := plain(text)):
-        before, unit = text[: match.start()], match["unit"] or ""
+        before, after = text[: match.start()], text[match.end() :]
         named = [each for each in limits if re.search(rf"{names.pattern(each.feature)}{_LINK}$", before)]
         longest = max((each.feature for each in named), key=len, default="")
-        if not (longest or unit):
-            continue
-        feature = names.key(longest or guessed.get(match.group("number", "unit"), ""))
-        applying = [each for each in limits if names.key(each.feature) == feature]
-        found += [_judge(match, each) for each in applying] or [Comparison(match[0].strip(), "no_limit")]
-    return found
+        # Two features may have the same value, and then it is held to the limits of both.
+        features = [longest] if longest else [name for value, name in guessed if value == match.group("number", "unit")]
+        applying = [each for each in limits if names.key(each.feature) in map(names.key, features)]
+        # A bare number that looks measured is listed, or the part would pass on its other values.
+        decimal = "." in match["number"] and not re.match(r"\.\d", after)
+        if applying or match["unit"] or decimal or (re.search(_LISTED, before) and not after[:1].isalnum()):
+            found += [_judge(match, each) for each in applying] or [Comparison(match[0].strip(), "no_limit")]
+    compared = {names.key(each.limit.feature) for each in found if each.limit}
+    missed = {*map(names.key, names.among((each.feature for each in limits), text))} - compared
+    return found + [Comparison("", "no_value", each) for each in limits if names.key(each.feature) in missed]
 
 
 def _judge(match: re.Match[str], limit: Limit) -> Comparison:
     said, number, unit = match[0].strip(), match["number"].replace("−", "-"), match["unit"] or ""
     (kind, size), (wanted, per) = (_UNITS.get(each, (each, Decimal(1))) for each in (unit, plain(limit.unit)))
-    if match["vague"] or re.match("以[上下内]| or (more|less)", match.string[match.end() :]):
+    if match["vague"] or re.match(_VAGUE_AFTER, match.string[match.end() :]):
         return Comparison(said, "vague", limit)
     if (number[0] == "-" and limit.min is None) or ("," in number and not re.fullmatch(r"-?(\d+,\d\d?|0,\d+)", number)):
         return Comparison(said, "vague", limit)  # the minus may be a dash, and 1,200 may be 1.2

@@ -30,6 +30,7 @@ undecided: ["Not decided: a measurement or its limit is missing, or they cannot 
 meets: [within limits, 合格]
 fails: [out of limits, 超差]
 no_limit: ["not compared, as no limit was matched to it", 未比对，没有对应的限值]
+no_value: ["not compared, as no value in digits was found for it", 未比对，没有找到用数字写的测量值]
 other_unit: ["not compared, as its unit does not fit the limit's", 未比对，单位与限值不符]
 vague: ["not compared, as it is not one plain number", 未比对，不是确切的数值]
 all_products: [all products, 全部产品]
