@@ -17,10 +17,11 @@ import PIL.Image
 import pytest
 from loopback import Raw
 
-from tightrein import RunFailed
+from tightrein import ConfigError, RunFailed
 from tightrein.apps import inspection
 from tightrein.apps.inspection.names import Names, month_in
-from tightrein.apps.inspection.standards import Limit, compare
+from tightrein.apps.inspection.standards import Limit, compare, read_limits
+from tightrein.kit.tables import Table
 from tightrein.testing import check
 
 SAMPLE = Path(inspection.__file__).with_name("sample")
@@ -120,7 +121,9 @@ def test_only_a_photo_in_the_folder_is_opened(app, folder, name):
 
 
 def test_a_products_own_limit_outranks_the_general_one(app):
-    Path("standards.csv").write_text("product,feature,max,unit\n,crack length,5,mm\n支架,crack length,3,MM.\n", "utf-8")
+    Path("standards.csv").write_text(
+        "product,feature,min,max,unit\n,crack length,,5,mm\n支架,crack length,,3,MM.\n", "utf-8"
+    )
     assert [each.verdict for each in app().run(CRACK).output.comparisons] == ["fails"]
     assert [each.verdict for each in app().run(CRACK.replace("bracket", "housing")).output.comparisons] == ["meets"]
     assert app().run(f"{CRACK} It is in a housing.").output.verdict() == "undecided"
@@ -289,3 +292,16 @@ def test_the_sample_killed_as_it_saves_resumes_to_one_report(serve):
     assert (second := run("-m", "tightrein")).returncode == 0, second.stderr
     assert "37 recorded" in second.stdout and "The photo was not read" in report.read_text("utf-8")
     assert ([*Path("reports").iterdir()], len(server.requests)) == ([report], asked)
+
+
+def test_a_milliohm_is_not_a_megohm():
+    limits = [Limit("", "insulation", Decimal(5), None, "MΩ", "")]
+    verdicts = [compare(f"insulation 20 {unit}", limits, [], Names({}))[0].verdict for unit in ("MΩ", "mΩ")]
+    assert verdicts == ["meets", "other_unit"]
+
+
+def test_a_lower_limit_under_an_unusual_header_is_not_passed_over():
+    Path("standards.csv").write_text("feature,at least,max,unit\nwall,2,3,mm\n")
+    with pytest.raises(ConfigError, match=r"no column for min .*add an empty one"):
+        read_limits(Table(path="standards.csv"))
+    assert read_limits(Table(path="standards.csv", columns={"min": "at least"}))[0].min == 2

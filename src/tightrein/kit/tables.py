@@ -90,7 +90,7 @@ class Table(Section):
                     why = (
                         f"has no column for {lacks[0]} ({', '.join(headers[lacks[0]])}) among {', '.join(seen):.300}. "
                         f"Rename it, or give its header in the config, as columns: {{{lacks[0]}: HEADER}}."
-                    )
+                    ) + " If there is none, add an empty one." * wanted[lacks[0]].blank
                     nearest = min(nearest, (len(lacks), -len(seen), why), key=lambda each: each[:2])
         if absent := [name for name in asked if name not in names and any(names)]:
             raise ConfigError(f"has no sheet or table {absent[0]!r}. It has {', '.join(names)}.")

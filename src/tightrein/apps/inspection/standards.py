@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from decimal import Decimal
+from unicodedata import normalize
 
 from tightrein import ConfigError
 from tightrein.kit.tables import Column, Table
@@ -13,7 +14,8 @@ from .names import Names, plain
 _COLUMNS = {
     "product": Column(PRODUCT, optional=True, blank=True),
     "feature": Column("feature|characteristic|measurement|check|检验项目|项目|特性"),
-    "min": Column("min|minimum|lower limit|lsl|下限|最小值", "number", optional=True, blank=True, shared=True),
+    # Not optional, or under an unusual header it would be passed over, and so would every part that is too small.
+    "min": Column("min|minimum|lower limit|lsl|下限|最小值", "number", blank=True, shared=True),
     "max": Column("max|maximum|upper limit|usl|limit|上限|最大值", "number", blank=True, shared=True),
     "unit": Column("unit|units|单位", blank=True),
     "clause": Column("clause|standard|reference|条款|标准|依据", optional=True, blank=True),
@@ -80,7 +82,7 @@ def compare(text: str, limits: list[Limit], guesses: list[tuple[str, str]], name
     guessed = [
         (match.group("number", "unit"), name) for name, value in guesses if (match := quantity.search(plain(value)))
     ]
-    found = []
+    found, typed = [], text
     for match in quantity.finditer(text := plain(text)):
         before, after = text[: match.start()], text[match.end() :]
         named = [each for each in limits if re.search(rf"{names.pattern(each.feature)}{_LINK}$", before)]
@@ -91,20 +93,21 @@ def compare(text: str, limits: list[Limit], guesses: list[tuple[str, str]], name
         # A bare number that looks measured is listed, or the part would pass on its other values.
         decimal = "." in match["number"] and not re.match(r"\.\d", after)
         if applying or match["unit"] or decimal or (re.search(_LISTED, before) and not after[:1].isalnum()):
-            found += [_judge(match, each) for each in applying] or [Comparison(match[0].strip(), "no_limit")]
+            found += [_judge(match, each, typed) for each in applying] or [Comparison(match[0].strip(), "no_limit")]
     compared = {names.key(each.limit.feature) for each in found if each.limit}
     missed = {*map(names.key, names.among((each.feature for each in limits), text))} - compared
     return found + [Comparison("", "no_value", each) for each in limits if names.key(each.feature) in missed]
 
 
-def _judge(match: re.Match[str], limit: Limit) -> Comparison:
+def _judge(match: re.Match[str], limit: Limit, typed: str) -> Comparison:
     said, number, unit = match[0].strip(), match["number"].replace("−", "-"), match["unit"] or ""
     (kind, size), (wanted, per) = (_UNITS.get(each, (each, Decimal(1))) for each in (unit, plain(limit.unit)))
     if match["vague"] or re.match(_VAGUE_AFTER, match.string[match.end() :]):
         return Comparison(said, "vague", limit)
     if (number[0] == "-" and limit.min is None) or ("," in number and not re.fullmatch(r"-?(\d+,\d\d?|0,\d+)", number)):
         return Comparison(said, "vague", limit)  # the minus may be a dash, and 1,200 may be 1.2
-    if kind != wanted:
+    other_prefix = rf"{re.escape(match['number'])}\s*{limit.unit[:1].swapcase()}"  # mΩ is a billionth of MΩ
+    if kind != wanted or (unit[:1] == "m" and unit not in _UNITS and re.search(other_prefix, normalize("NFKC", typed))):
         return Comparison(said, "other_unit", limit)
     value = Decimal(number.replace(",", ".")) * size
     outside = (limit.min is not None and value < limit.min * per) or (limit.max is not None and value > limit.max * per)
