@@ -186,6 +186,35 @@ def test_the_code_sees_no_secret_and_writes_only_in_its_app(serve, project, monk
     assert "notes/stray.py" not in run.pending[0].arguments["digests"]
 
 
+@pytest.mark.parametrize("split", [False, True])
+def test_a_real_projects_secrets_reach_neither_the_model_nor_the_journal(serve, split):
+    subprocess.run([sys.executable, "-m", "django", "startproject", "shop"], check=True)
+    base = Path("shop/shop/settings.py")
+    text = base.read_text() + "DATABASES['default']['PASSWORD'] = 'hush-db'\n"
+    if split:
+        base.unlink()
+        (base := Path("shop/shop/settings/base.py")).parent.mkdir()
+        base.with_name("__init__.py").write_text("from .dev import *\n")
+        base.with_name("dev.py").write_text("from .base import *\nINSTALLED_APPS = INSTALLED_APPS + []\n")
+        base.with_name("prod.py").write_text("from .base import *\nEMAIL_HOST_PASSWORD = 'hush-mail'\n")
+    base.write_text(text)
+    base.with_suffix(".py.orig").write_text(text)
+    shows = """
+    def test_shows(self):
+        import pathlib, re
+        from django.conf import settings
+        text = "".join(each.read_text() for each in pathlib.Path("shop").rglob("*.py*"))
+        self.assertFalse([settings.SECRET_KEY, *re.findall("(?:SECRET_KEY|PASSWORD'?]?) = .*", text)])
+"""
+    server = serve(coder(tests=[GOOD["tests.py"] + shows]))
+    assert app(server, project="shop", name=None, mends=1).run("Notes.").status == "handed_off"
+    seen = json.dumps(server.requests).encode() + b"".join(tree(Path(".tightrein")).values())
+    assert b"SECRET_KEY = 'xxx" in seen and b"hush" not in seen and b"django-insecure" not in seen
+    (run := (flow := app(serve(coder()), project="shop")).run("Notes.")).pending[0].approve()
+    assert flow.resume(run.id).status == "done"
+    assert base.read_text().replace('    "notes",\n', "") == text != base.read_text()
+
+
 @pytest.mark.parametrize(
     ("tests", "why"),
     [
@@ -251,7 +280,8 @@ def test_a_named_app_keeps_its_tests_and_a_file_changed_since_is_refused(serve, 
     [
         ({"project": "probe"}, "no manage.py"),
         ({"python": "site/manage.py"}, "does not run as a Python"),
-        ({"python": "bare/bin/python"}, r"tightrein\[scaffold\]"),
+        ({"python": "bare/bin/python"}, r'pip install "\.\[scaffold\]"'),
+        ({"python": "bare/bin/python", "name": None}, "Django is missing"),
         ({"name": "json"}, "already the name"),
         ({"name": "mysite"}, "root URLconf"),
         ({"name": "linked"}, "symbolic link"),

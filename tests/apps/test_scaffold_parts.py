@@ -5,6 +5,7 @@ from hypothesis import given, strategies as st
 
 from tightrein import ToolError
 from tightrein.apps.scaffold import review, wiring
+from tightrein.apps.scaffold.masking import masked
 from tightrein.apps.scaffold.patch import Patch, decoded
 from tightrein.apps.scaffold.trial import fault
 
@@ -93,3 +94,23 @@ def test_a_test_that_cannot_fail_is_refused(body):
 @pytest.mark.parametrize("source", ["# coding: utf-7\nx = 1\n", "x = 1  # \rimport os\n", "x = '\u202e'\n"])
 def test_code_that_would_read_otherwise_than_it_runs_is_refused(source):
     assert "hide code" in fault("views.py", source)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "SECRET_KEY: str = os.environ.get('KEPT', 'hush')",
+        "SECRET_KEY_FALLBACKS = ['hush', b'hush', 'hush'.encode(), os.environ['KEPT']]",
+        "a = 'hush'; b = f'{a}hush'; DATABASES = {'default': {'NAME': 'KEPT', 'PASSWORD': b}}",
+        "D = dict(NAME='KEPT', password=7654321)  # was hush",
+        "D = env('KEPT_PASSWORD', default='hush')",
+        "os.environ.setdefault('KEPT_TOKEN', 'hush')",
+        "D = parse('postgres://me:hush@KEPT/db?password=hush')",
+        "SECRET_KEY = (BASE_DIR / 'KEPT').read_text() or b64decode('hush')",
+        "AUTH_PASSWORD_VALIDATORS = [{'NAME': 'KEPT'}]",
+        "SECRET_KEY = 'hush",
+    ],
+)
+def test_settings_lose_their_secrets_and_nothing_else(line):
+    compile(new := masked(line.encode()), "settings.py", "exec")
+    assert "hush" not in new and "7654321" not in new and ("KEPT" in new) == ("KEPT" in line)

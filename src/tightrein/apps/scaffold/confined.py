@@ -34,7 +34,7 @@ def manage(*arguments: str) -> None:
             raise RuntimeError(f"manage.py {arguments[0]} failed:\n{said.getvalue()[-3000:]}") from None
 
 
-def main(app: str, migrate: bool, tests: "list[str]") -> None:
+def main(app: str, migrate: bool, tests: "list[str] | None") -> None:
     conf, runner = import_module("django.conf"), import_module("django.test.runner").DiscoverRunner
     load, label, folder = conf.Settings.__init__, app.rpartition(".")[2], Path(*app.split("."))
 
@@ -53,13 +53,14 @@ def main(app: str, migrate: bool, tests: "list[str]") -> None:
     apps = import_module("django.apps").apps
     own = next((each for each in apps.get_app_configs() if each.name == app), None)
     origin = getattr(util.find_spec(app), "origin", None) or os.getcwd()
-    report["installed"] = bool(own)
+    report["installed"], report["labels"] = bool(own), list(apps.app_configs)
     report["taken"] = not origin.startswith(os.getcwd()) or (not own and label in apps.app_configs)
     if migrate and own:
         old = set(folder.glob("migrations/*.py"))
         manage("makemigrations", own.label, "--noinput", "--no-header")
         report["migrations"] = {each.name: each.read_text() for each in set(folder.glob("migrations/*.py")) - old}
-    manage("test", "--noinput", *tests)
+    if tests is not None:
+        manage("test", "--noinput", *tests)
 
 
 if __name__ == "__main__":

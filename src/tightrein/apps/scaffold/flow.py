@@ -23,10 +23,13 @@ def make(config: Config) -> Workflow[str, str]:
             raise ToolError(f"project: there is no manage.py in {folder}.")
         return folder.resolve()
 
-    @tool(effect="read")
+    @tool(effect="read", timeout=timeout)
     def locate() -> tuple[str, list[str]]:
         """Where the change will go, and the names that are taken there."""
-        return str((config.copy_to or config.project).resolve()), sorted({each.stem for each in root().iterdir()})
+        taken = {each.stem for each in root().iterdir()}
+        if not config.name:  # a project that cannot load is refused before a model is paid for a name
+            taken.update(trial.checked(config, root(), "scaffold_probe", test=False).labels)
+        return str((config.copy_to or config.project).resolve()), sorted(taken)
 
     @tool(effect="read", timeout=timeout)
     def survey(app: str) -> trial.Survey:

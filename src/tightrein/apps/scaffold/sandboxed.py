@@ -16,12 +16,13 @@ from pydantic import BaseModel, ValidationError
 from tightrein import Sandbox, ToolError
 
 from .config import Config
+from .masking import mask
 from .patch import Patch, inside
 
 _LEFT_OUT = (
     *(".*", "*.env", "env.*", "*secret*", "*credential*", "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ed25519*"),
     *("settings.ini", "*.sqlite*", "*.db", "*.db-*", "*.dump", "*.bak", "*.log", "node_modules", "__pycache__"),
-    *("media", "scaffold.yaml"),
+    *("media", "scaffold.yaml", "*.pyc", "*.py.*", "*.py~"),
 )
 _MOST_BYTES = 200 << 20
 _WHERE = (
@@ -40,6 +41,7 @@ class Report(BaseModel):
     routed: bool = False
     installed: bool = False
     taken: bool = False
+    labels: list[str] = []
 
 
 def copy(config: Config, root: Path, to: Path) -> None:
@@ -66,7 +68,7 @@ def copy(config: Config, root: Path, to: Path) -> None:
     shutil.copytree(root, to, True, lambda folder, names: [each for each in names if unwanted(Path(folder, each))])
 
 
-def run(config: Config, root: Path, app: str, patch: Patch | None = None) -> Report:
+def run(config: Config, root: Path, app: str, patch: Patch | None = None, *, test: bool = True) -> Report:
     """Each call makes its own copy, so a resume needs nothing from an earlier one."""
     python = config.python or min(root.glob("*venv/bin/python"), default=Path(sys.executable))
     try:
@@ -77,12 +79,13 @@ def run(config: Config, root: Path, app: str, patch: Patch | None = None) -> Rep
         temporary = Path(made).resolve()
         copy(config, root, work := temporary / "project")
         (patch or Patch()).apply(work)
-        tests = [*config.tests, app] if config.tests and (work / app.replace(".", "/")).exists() else config.tests
+        mask(work, folder := inside(work, app.replace(".", "/")))
+        tests = [*config.tests, app] if config.tests and folder.exists() else config.tests
         request = {"root": str(work), "env": config.env, "sites": folders[2:], "app": app, "migrate": bool(patch)}
-        (temporary / "request").write_text(json.dumps(request | {"tests": tests}))
+        (temporary / "request").write_text(json.dumps(request | {"tests": tests if test else None}))
         script = shutil.copy(Path(__file__).with_name("confined.py"), temporary)
         box = Sandbox(
-            inside(work, app.replace(".", "/")),
+            folder,
             read_only=[temporary, program, *filter(os.path.exists, folders)],
             seconds=config.seconds,
             memory=4 << 30,

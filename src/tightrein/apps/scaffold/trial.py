@@ -34,20 +34,29 @@ class Trial(BaseModel):
     passed: int = 0
 
 
+def checked(config: Config, root: Path, app: str, *, test: bool) -> sandboxed.Report:
+    report = sandboxed.run(config, root, app, test=test)
+    if "No module named 'django'" in report.error:
+        raise ToolError(
+            "Django is missing. Set python: to an interpreter that has it, or add the extra "
+            '"scaffold": pip install ".[scaffold]" in the checkout.'
+        )
+    if report.error:
+        raise ToolError(
+            f"The project fails in the sandbox before any change:\n{report.error}\nThe sandbox has no .env, secrets "
+            "or network, secrets in the settings read as xxx, and the project is read-only. "
+            "Give stand-in values under env:, or its interpreter as python:."
+        )
+    return report
+
+
 def survey(config: Config, root: Path, app: str) -> Survey:
     folder = inside(root, path := app.replace(".", "/"))
     if not folder.parent.is_dir():
         raise ToolError(f"name: there is no folder {folder.parent} to hold {app}.")
     if package := next((each for each in ("models", "views", "urls") if (folder / each).is_dir()), None):
         raise ToolError(f"{path}/{package} is a package, and scaffold writes only {package}.py. Name a new app.")
-    report = sandboxed.run(config, root, app)
-    if "No module named 'django'" in report.error:
-        raise ToolError("Django is missing. Set python: to the project's own, or pip install 'tightrein[scaffold]'.")
-    if report.error:
-        raise ToolError(
-            f"The project fails in the sandbox before any change:\n{report.error}\nThe sandbox has no .env, secrets "
-            "or network, and the project is read-only. Give stand-in values under env:, or its interpreter as python:."
-        )
+    report = checked(config, root, app, test=True)
     if report.taken or (root / f"{path}.py").exists():
         raise ToolError(f"{app} is already the name of another module or app. Set name: to something else.")
     # New tests get a file of their own, so that no model ever rewrites the user's.

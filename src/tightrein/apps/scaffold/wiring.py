@@ -32,7 +32,8 @@ def _listed(source: str, name: str, item: str, *, first: bool, needs: str = "") 
     for at, node in reversed(list(enumerate(body))):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value and node.end_lineno:
             target, value = node.targets[0] if isinstance(node, ast.Assign) else node.target, node.value
-            if ast.unparse(target) != name:
+            # Settings that only extend the list may be for development alone, while the route is for everywhere.
+            if ast.unparse(target) != name or (not first and name in ast.unparse(value)):
                 continue
             items = value.elts if isinstance(value, ast.List | ast.Tuple) else []
             end = (items[-1].end_lineno or 0) if items else node.end_lineno
