@@ -226,6 +226,42 @@ def test_a_second_source_must_be_another_site_and_no_copy(serve, origin, copied,
     assert SIZE in report and ("### Unverified" not in report) == verified and "not read" not in report
 
 
+SHARE, SHARE_ZH = "Nimbus Works held a 40% market share.", "云雾公司的市场份额为40%。"
+RIVAL = "Drizzle held a 40% market share."
+
+
+def players_from(serve, one, other, *given):
+    Path("in").mkdir()
+    Path("in/a.md").write_text(f"Source: https://a.example.com/\n\n# Kettles\n\n{one}", "utf-8")
+    Path("in/b.md").write_text(f"Source: https://b.example.org/\n\n# More kettles\n\n{other}", "utf-8")
+    return section(app(serve(scout({"players": given})), folder="in").run("kettles").output, "Players")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "given"),
+    [
+        (SHARE, "We put the market share of Nimbus Works at 40%.", fact("Returns ran at 40%.", SHARE)),
+        (SHARE, "We put the market share of Nimbus Works at 40%.", fact(RIVAL, SHARE, "Drizzle")),
+        (SHARE, "Dealers say that Drizzle has a market share of 40%.", fact(SHARE, None, "Nimbus Works")),
+        (SHARE_ZH, "据经销商估计，细雨公司的市场份额达到40%。", fact(SHARE_ZH, None, "云雾公司")),
+    ],
+)
+def test_the_same_figure_for_another_thing_verifies_nothing(serve, one, other, given):
+    assert f"### Unverified\n\n- {given['text']}" in players_from(serve, one, other, given)
+
+
+def test_a_statement_is_not_verified_by_its_twin(serve):
+    given = [fact(text, SHARE, "Nimbus Works", "share") for text in ("Returns ran at 40%.", SHARE)]
+    players = players_from(serve, SHARE, "We put the market share of Nimbus Works at 40%.", *given)
+    assert SHARE in players and "Returns" not in players and "Unverified" not in players
+
+
+@pytest.mark.parametrize("text", ["Nimbus Works lost a 40% market share.", "细雨公司的份额为40%。", "Nimbus has half."])
+def test_a_statement_in_the_models_words_comes_with_the_sources(serve, text):
+    players = players_from(serve, SHARE, "We put the market share of Nimbus Works at 40%.", fact(text, SHARE))
+    assert f"\n{text} “{SHARE}” " in players
+
+
 def test_figures_for_other_years_or_things_do_not_disagree(serve):
     said = ["Sales were $5 in 2024.", "Sales were $6 in 2025.", "Sales were $7 in 2025.", "Costs were $8 in 2025."]
     Path("in").mkdir()
@@ -304,7 +340,7 @@ def test_a_models_and_a_pages_text_stays_text_in_a_browser(serve):
         tab = driver.chromium.launch(executable_path=chromium, args=["--disable-background-networking"]).new_page()
         tab.goto(file.absolute().as_uri())
         assert tab.title() == "../cloud kettles</title>" and tab.locator("script, img, b, i, strong").count() == 0
-        assert tab.locator("td").all_inner_texts()[1].startswith(f"Puddle {' '.join(odd.split())} [")
+        assert tab.locator("td").all_inner_texts()[1].startswith(f"Puddle {' '.join(odd.split())} “One kettle")
         assert "Top 99" not in tab.inner_text("body") and "Sources disagree" in tab.locator("h3").all_inner_texts()
 
 

@@ -65,7 +65,23 @@ def quoted(run: Run[Any], facts: list[Fact]) -> list[Statement]:
 def _related(fact: Fact) -> bool:
     """With no number to bind them, the two must share a word, unless only one is Chinese."""
     ours, theirs = ({*re.findall(rf"{_HAN}|[^\W\d]{{4}}", each.casefold())} for each in (fact.text, fact.quote))
-    return bool(ours & theirs or (ours and bool(re.search(_HAN, fact.text)) != bool(re.search(_HAN, fact.quote))))
+    return bool(ours & theirs or (ours and _translated(fact)))
+
+
+def _translated(fact: Fact) -> bool:
+    return bool(re.search(_HAN, fact.text)) != bool(re.search(_HAN, fact.quote))
+
+
+def _independent(fact: Fact, texts: dict[str, str]) -> tuple[str, ...]:
+    """The sources that state its figures of its subject, if there are two or more."""
+    # The quote has all of the statement's numbers, and is in the sources' language where the statement is not.
+    wording = fact.quote if _translated(fact) and figures(fact.quote) else fact.text
+    if (subject := fact.subject.strip().casefold()) and subject in wording.casefold():
+        texts = {
+            site: text for site, text in texts.items() if corroborate(wording, {site: text}, about=subject).sources
+        }
+    found = corroborate(wording, texts)
+    return found.sources if found else ()
 
 
 def judge(run: Run[Any], facts: list[Fact], everything: list[Page]) -> Part:
@@ -77,14 +93,13 @@ def judge(run: Run[Any], facts: list[Fact], everything: list[Page]) -> Part:
     for each in found:
         fact = each.fact
         if numbers := frozenset((figure.value, figure.unit) for figure in figures(fact.text)):
-            # The quote has all of the statement's numbers, and is in the sources' language where the statement is not.
-            wordings = [wording for wording in (fact.text, fact.quote) if figures(wording)]
-            best = max((corroborate(wording, texts) for wording in wordings), key=lambda one: len(one.sources))
-            each.verified = best.verified
-            each.pages += [by_site[site] for site in best.sources if best.verified]
-        same = kept.setdefault((_matter(fact), numbers) if numbers else fact.text, each)
-        same.pages = [*{page.address: page for page in same.pages + each.pages}.values()]
-        same.verified |= each.verified
+            seconds = _independent(fact, texts)
+            each.verified = bool(seconds)
+            each.pages += [by_site[site] for site in seconds if by_site[site].address != each.pages[0].address]
+        # Of two wordings one is kept whole, since a verdict and its sources hold only for the words that were checked.
+        key = (_matter(fact), numbers) if numbers else fact.text
+        if key not in kept or each.verified > kept[key].verified:
+            kept[key] = each
     matters: dict[str, list[Statement]] = {}
     for one, other in itertools.permutations(kept.values(), 2):
         if _disagree(one.fact, other.fact) and one not in (group := matters.setdefault(_matter(one.fact), [])):

@@ -53,7 +53,10 @@ def markdown(topic: str, language: Language, today: str, parts: dict[str, Part],
 
     def say(each: Statement, marked: bool = True) -> str:
         mark = f" {words['mark']}" if marked and not each.verified else ""
-        return f"{_text(each.fact.text)}{mark} \\[{'; '.join(map(cite, each.pages))}\\]"
+        text, quoted = _text(each.fact.text), _text(each.fact.quote)
+        if each.verified and text != quoted:
+            text += f" “{quoted}”"  # code checks numbers, and only a reader can tell that the words are fair
+        return f"{text}{mark} \\[{'; '.join(map(cite, each.pages))}\\]"
 
     def listed(heading: str, lines: list[str]) -> list[str]:
         return [heading, "\n".join(lines)] if lines else []
