@@ -244,6 +244,8 @@ def players_from(serve, one, other, *given):
         (SHARE, "We put the market share of Nimbus Works at 40%.", fact(RIVAL, SHARE, "Drizzle")),
         (SHARE, "Dealers say that Drizzle has a market share of 40%.", fact(SHARE, None, "Nimbus Works")),
         (SHARE_ZH, "据经销商估计，细雨公司的市场份额达到40%。", fact(SHARE_ZH, None, "云雾公司")),
+        (SHARE_ZH, "据经销商估计，细雨公司的市场份额达到40%。", fact(SHARE_ZH)),
+        (SHARE, "We put the market share of Nimbus Works at 40%.", fact(RIVAL, SHARE)),
     ],
 )
 def test_the_same_figure_for_another_thing_verifies_nothing(serve, one, other, given):

@@ -14,6 +14,7 @@ from .pages import Page
 
 _PAGE = TypeAdapter(Page)
 _HAN = "[\u4e00-\u9fff]"
+_FIRST_WORD = rf"(?!年){_HAN}{{2}}|(?i:\b(?!(?:the|an?|in|by|for)\b))[^\W\d\u4e00-\u9fff]{{2,}}"
 
 
 @dataclass(frozen=True)
@@ -76,11 +77,11 @@ def _independent(fact: Fact, texts: dict[str, str]) -> tuple[str, ...]:
     """The sources that state its figures of its subject, if there are two or more."""
     # The quote has all of the statement's numbers, and is in the sources' language where the statement is not.
     wording = fact.quote if _translated(fact) and figures(fact.quote) else fact.text
-    if (subject := fact.subject.strip().casefold()) and subject in wording.casefold():
-        texts = {
-            site: text for site, text in texts.items() if corroborate(wording, {site: text}, about=subject).sources
-        }
-    found = corroborate(wording, texts)
+    subject = fact.subject.strip().casefold()
+    if not (re.search(r"\w", subject) and subject in wording.casefold()):
+        subject = first[0] if (first := re.search(_FIRST_WORD, wording)) else ""
+    named = {site: text for site, text in texts.items() if corroborate(wording, {site: text}, about=[subject]).sources}
+    found = corroborate(wording, named)
     return found.sources if found else ()
 
 
