@@ -20,6 +20,7 @@ TABLES = (
     "CREATE INDEX runs_by_due ON runs (due) WHERE due IS NOT NULL",
     "CREATE INDEX runs_at_work ON runs (key) WHERE served = 1 AND owner IS NOT NULL",
     "CREATE INDEX runs_waiting ON runs (key) WHERE status = 'waiting'",
+    "CREATE INDEX runs_waiting_by_agent ON runs (agent) WHERE status = 'waiting' AND parent IS NULL",
     "CREATE TABLE entries (seq INTEGER PRIMARY KEY, run INTEGER NOT NULL, once TEXT, body TEXT NOT NULL)",
     "CREATE INDEX entries_by_run ON entries (run /*pg , seq */)",
     "CREATE UNIQUE INDEX entries_once ON entries (run, once) WHERE once IS NOT NULL",

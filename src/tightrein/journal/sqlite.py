@@ -63,8 +63,8 @@ class _Connection(sqlite3.Connection):
 class Sqlite:
     """One lazy connection, used by one thread at a time. Once it is open, a second one takes the reads."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, path: str, cache_kb: int = 2000) -> None:
+        self.path, self._cache_kb = path, cache_kb
         self._reader: Sqlite | None = None
         self._lock = threading.RLock()
         self._connection: _Connection | None = None
@@ -88,7 +88,8 @@ class Sqlite:
         if brief or not self._inode:
             return self._transact("BEGIN", work, self._synced)
         if not (reader := self._reader):
-            reader = Sqlite(self.path)
+            # Each commit empties its cache, and each thread that fills it again keeps that memory.
+            reader = Sqlite(self.path, cache_kb=256)
             reader._inode, reader._retired, self._reader = self._inode, self._retired, reader
         return reader.read(work, brief=True)
 
@@ -149,6 +150,7 @@ class Sqlite:
                 self._create_tables(db)
             elif self._is_checked() and _one(db, "PRAGMA quick_check(1)") != "ok":
                 raise JournalError(f"The journal {self.path} fails SQLite's check. {_ADVICE['CORRUPT']}")
+            db.execute(f"PRAGMA cache_size = -{self._cache_kb}")
             self._inode = 0 if self.path == MEMORY else os.stat(self.path).st_ino
         except BaseException:
             db.close()
