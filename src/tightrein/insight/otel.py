@@ -17,7 +17,7 @@ try:
     from opentelemetry.sdk.trace.id_generator import IdGenerator
     from opentelemetry.sdk.trace.sampling import Decision
 except ImportError:
-    raise ConfigError("Spans need OpenTelemetry: pip install 'tightrein[otel]'") from None
+    raise ConfigError('Spans need OpenTelemetry: pip install ".[otel]" in the checkout.') from None
 
 _BATCH = 256
 

@@ -18,6 +18,7 @@ TABLES = (
     "CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL",
     "CREATE INDEX runs_by_session ON runs (scope, session, turn) WHERE session IS NOT NULL",
     "CREATE INDEX runs_by_due ON runs (due) WHERE due IS NOT NULL",
+    "CREATE INDEX runs_queued ON runs (agent) WHERE due IS NOT NULL AND status = 'queued'",  # without the timers
     "CREATE INDEX runs_at_work ON runs (key) WHERE served = 1 AND owner IS NOT NULL",
     "CREATE INDEX runs_waiting ON runs (key) WHERE status = 'waiting'",
     "CREATE INDEX runs_waiting_by_agent ON runs (agent) WHERE status = 'waiting' AND parent IS NULL",

@@ -329,7 +329,7 @@ def _postgres(url: str) -> Database:
     try:
         from .postgres import Postgres
     except ImportError as error:
-        raise ConfigError('A journal on PostgreSQL needs psycopg: pip install "tightrein[postgres]"') from error
+        raise ConfigError('PostgreSQL needs psycopg: pip install ".[postgres]" in the checkout.') from error
     return Postgres(url)
 
 
