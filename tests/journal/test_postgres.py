@@ -198,7 +198,7 @@ def test_no_password_is_shown(serve, postgres, monkeypatch, caplog):
 
 def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "tightrein.journal.postgres", None)
-    with pytest.raises(ConfigError, match=r"tightrein\[postgres\]"):
+    with pytest.raises(ConfigError, match=r"\.\[postgres\]"):
         open_store("postgresql:///journal")
 
 
