@@ -26,7 +26,7 @@ def test_the_printed_commands_work():
     go, run, *_ = made.stderr.splitlines()[1:]
     assert "en/refunds.md" in subprocess.run(f"{go} && {run}", shell=True, capture_output=True, text=True).stdout
     names = ".gitignore .tightrein README.md app.py cases.yaml my_shop policies support.yaml"
-    assert (os.listdir(), sorted(os.listdir("my-shop"))) == (["my-shop"], names.split())
+    assert (os.listdir(), sorted({*os.listdir("my-shop")} - {"__pycache__"})) == (["my-shop"], names.split())
 
 
 @pytest.mark.parametrize(
