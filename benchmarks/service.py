@@ -124,7 +124,10 @@ def cpu(pid):
     """Seconds, with those of its children, living or ended."""
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK") + sum(map(cpu, children))
+    try:
+        return sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK") + sum(map(cpu, children))
+    except (FileNotFoundError, ProcessLookupError):  # a child has just ended, and now counts in its parent
+        return cpu(pid)
 
 
 async def live(name, cluster):
