@@ -19,6 +19,14 @@ class Raw:
     body: object = b""
     headers: dict = field(default_factory=dict)
 
+    def send(self, handler):
+        data = self.body if isinstance(self.body, bytes) else json.dumps(self.body).encode()
+        handler.send_response(self.status)
+        for name, value in ({"Content-Length": len(data)} | self.headers).items():
+            handler.send_header(name, value)
+        handler.end_headers()
+        handler.wfile.write(data)
+
 
 def says(text=None, *calls, finish=None, usage=None, **message):
     """A reply. Each call is (name, arguments) or (name, arguments, id); `usage` is (input, output) or a dict."""
@@ -125,18 +133,10 @@ class _Handler(BaseHTTPRequestHandler):
         server.headers.append(self.headers)
         server.paths.append(self.path)
         server.times.append(time.monotonic())
-        self.answer(server.respond(request, size))
+        server.respond(request, size).send(self)
 
     def do_GET(self):
-        self.answer(Raw(200, self.server.props) if self.path == "/props" and self.server.props else Raw(404))
-
-    def answer(self, response):
-        data = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
-        self.send_response(response.status)
-        for name, value in ({"Content-Length": len(data)} | response.headers).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(data)
+        (Raw(200, self.server.props) if self.path == "/props" and self.server.props else Raw(404)).send(self)
 
     def log_message(self, *_):
         pass

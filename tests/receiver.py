@@ -28,12 +28,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = SimpleNamespace(path=self.path, headers=dict(self.headers), body=body, json=json.loads(body))
         self.server.got.append(request)
         if response := self.server.answer(request):
-            data = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
-            self.send_response(response.status)
-            for name, value in ({"Content-Length": len(data)} | response.headers).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(data)
+            response.send(self)
 
     def log_message(self, *_):
         pass

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import os
 import re
 import shlex
 import sys
@@ -45,7 +44,7 @@ from . import (
     tokens,
     tune,
 )
-from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget
+from .options import By, Db, Id, Json, Limits, Scope, Session, Target, Which, parse_budget, start_telemetry
 
 EXIT_CODES = {"done": 0, "failed": 1, "waiting": 3, "stopped": 4, "handed_off": 5, "cancelled": 6}
 _MOST_STARTED = 20
@@ -304,10 +303,8 @@ def _load(target: str, db: str | None) -> tuple[Runnable[Any, Any], str, Store]:
 
 def _turn(agent: Runnable[Any, Any], store: Store, claim: Claim, json: bool = False, aside: bool = False) -> int:
     """The answer of a run `aside` stays off standard output, which is its starter's."""
-    if not aside and (setting := os.environ.get("TIGHTREIN_TELEMETRY")):
-        from ..insight.telemetry import from_setting
-
-        from_setting(setting)
+    if not aside:
+        start_telemetry()
     screen = live.Screen(json or aside)
     try:
         result = live.advance(agent, store, claim, screen)

@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..gate.run import Run, read_run
-from ..journal.database import Connection
-from ..journal.store import Row, Store, open_store
+from ..journal.store import Store, open_store
 from . import render
 
 _MOST_CHAINED = 5
@@ -54,11 +53,6 @@ def tell_how_to_continue(store: Store, run: Run[Any]) -> None:
 
 
 def root_of(run: Run[Any]) -> Run[Any]:
-    store, row = run._store, run._row
-    while row.parent:
-        [row] = store.database.read(partial(_parent, store, row))
-    return run if row is run._row else read_run(store, row.scope, row.id)
-
-
-def _parent(store: Store, row: Row, db: Connection) -> list[Row]:
-    return store.rows(db, "WHERE key = ?", row.parent)
+    store = run._store
+    root = store.database.read(partial(store.root, key=run._row.key)) if run._row.parent else None
+    return read_run(store, root.scope, root.id) if root else run

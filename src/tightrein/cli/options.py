@@ -1,5 +1,6 @@
 """The arguments and options that several commands take."""
 
+import os
 import re
 from typing import Annotated, Any
 
@@ -17,6 +18,13 @@ Db = Annotated[str | None, typer.Option(help="The journal's path or URL, over th
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 By = Annotated[str | None, typer.Option(help="Who decides. By default, the user who is logged in.")]
 Which = Annotated[str | None, typer.Option(help="Its step, such as 3.1, if several are pending.")]
+
+
+def start_telemetry() -> None:
+    if setting := os.environ.get("TIGHTREIN_TELEMETRY"):
+        from ..insight.telemetry import from_setting
+
+        from_setting(setting)
 
 
 def parse_budget(text: str | None) -> Budget | None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import socket
 import sys
 from dataclasses import replace
@@ -16,7 +15,7 @@ from ..errors import ConfigError
 from ..journal.store import open_store
 from ..service.settings import Settings
 from . import render, targets
-from .options import Db, Target
+from .options import Db, Target, start_telemetry
 
 if TYPE_CHECKING:
     from ..service.host import Host
@@ -99,10 +98,7 @@ def _host(target: str, db: Db, settings: Settings) -> "Host":
     if len(stores) > 1:
         paths = " and ".join(sorted(store.path for store in stores))
         raise ConfigError(f"A service has one journal, but {target} uses {paths}. Choose one with --db.")
-    if setting := os.environ.get("TIGHTREIN_TELEMETRY"):
-        from ..insight.telemetry import from_setting
-
-        from_setting(setting)
+    start_telemetry()
     log = logging.getLogger("tightrein")
     log.handlers[:] = [handler := logging.StreamHandler()]
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))

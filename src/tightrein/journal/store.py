@@ -62,6 +62,12 @@ class Store:
     def at(self, db: Connection, key: int) -> Row | None:
         return next(iter(self.rows(db, "WHERE key = ?", key)), None)
 
+    def root(self, db: Connection, key: int) -> Row | None:
+        row = self.at(db, key)
+        while row and row.parent:
+            row = self.at(db, row.parent)
+        return row
+
     def find(self, db: Connection, scope: str, id: str) -> Row | None:
         return next(iter(self.rows(db, "WHERE scope = ? AND id = ?", scope, id)), None)
 
@@ -259,14 +265,11 @@ class Store:
     def decide(self, db: Connection, key: int, decided: Decided) -> bool:
         """Records the first decision on a pending, and no other. A served run goes back into the queue."""
         db.lock_trees(key)
-        if first := self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}"):
-            row = self.at(db, key)
-            while row and row.parent:
-                row = self.at(db, row.parent)
-            if row and row.served:
-                # One that is at work keeps the mark, and is queued as soon as it parks.
-                queued = "status = CASE status WHEN 'waiting' THEN 'queued' ELSE status END,"
-                self._make_due(db, queued, "key = :key AND status IN ('waiting', 'running', 'queued')", row)
+        first = self._insert(db, key, decided, once=f"{decided.step}/{decided.tries}")
+        if first and (row := self.root(db, key)) and row.served:
+            # One that is at work keeps the mark, and is queued as soon as it parks.
+            queued = "status = CASE status WHEN 'waiting' THEN 'queued' ELSE status END,"
+            self._make_due(db, queued, "key = :key AND status IN ('waiting', 'running', 'queued')", row)
         return first
 
     def requeue(self, db: Connection, seen: Row) -> bool:
